@@ -1,0 +1,88 @@
+"""Sets the machine up and runs the chosen command."""
+
+import os
+import resource
+import signal
+import sys
+from argparse import Namespace
+
+from . import arguments, chart, growth, slow_calls, sustained
+from .compare import Comparison
+from .machine import BenchError, Machine
+from .output import paragraph, progress
+from .report import print_report
+from .subjects import CONNECTIONS, REQUEST_BYTES, RESPONSE_BYTES
+
+
+def _prepare_machine(args: Namespace) -> Machine:
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        raise BenchError("the benchmark needs two cores")
+    machine = Machine(
+        subject_core=cores[-1],
+        load_core=cores[0],
+        scratch=args.scratch.resolve(),
+        onceward=args.binary.resolve(),
+        generator=arguments.ROOT / "benches/load/target/release/load",
+    )
+    os.sched_setaffinity(0, {machine.load_core})
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    return machine
+
+
+def _compare(machine: Machine, args: Namespace) -> None:
+    results = Comparison(
+        machine, args.subjects, args.workloads, args.rounds, args.seconds, args.rate
+    ).run()
+    if not results.top_rate:
+        raise BenchError("none of these subjects runs any of these workloads")
+    paragraph(
+        f"{machine.describe()} {CONNECTIONS} connections, {REQUEST_BYTES}-byte requests, "
+        f"{RESPONSE_BYTES}-byte responses; medians of {args.rounds} × {args.seconds:g} s."
+    )
+    print_report(results)
+    if args.chart:
+        args.chart.write_text(chart.render(results))
+
+
+def _growth(machine: Machine, args: Namespace) -> None:
+    paragraph(f"{machine.describe()} The store is Redis unless a table names another.")
+    parts = {
+        "connections": lambda: growth.connections(machine, args.seconds),
+        "routes": lambda: growth.routes(machine, args.seconds),
+        "body": lambda: growth.body(machine, args.seconds),
+        "records": lambda: growth.records(machine, args.seconds, args.records),
+        "slow-calls": lambda: slow_calls.run(machine, args.calls),
+    }
+    for name in args.parts:
+        parts[name]()
+
+
+def main() -> int:
+    args = arguments.parse(sys.argv[1:])
+    # Unwinding is what stops the servers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        machine = _prepare_machine(args)
+        match args.command:
+            case "compare":
+                _compare(machine, args)
+            case "growth":
+                _growth(machine, args)
+            case "soak":
+                sustained.soak(machine, args.subject, args.workload, args.minutes)
+            case "hold":
+                sustained.hold(
+                    machine, args.subject, args.workload, args.seconds, args.rate
+                )
+    except (BenchError, OSError) as error:
+        progress("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

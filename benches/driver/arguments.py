@@ -1,0 +1,131 @@
+"""The command line."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from .subjects import PROXIES, WORKLOADS, Subject, Workload
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMANDS = {
+    "compare": "onceward beside nginx, HAProxy and nginx with Lua (default; 4 minutes)",
+    "growth": "ten times the connections, routes, body and records; slow calls (5 minutes)",
+    "soak": "memory under a long load; first requests run with a retention of 1 minute",
+    "hold": "keep one subject under load and print its pid, for a profiler",
+}
+GROWTH_PARTS = ("connections", "routes", "body", "records", "slow-calls")
+
+Name = TypeVar("Name", bound=str)
+
+
+def parse(argv: list[str]) -> Namespace:
+    parser = ArgumentParser(
+        prog="benches/run",
+        description="Benchmarks onceward on two cores, and checks every response.",
+        epilog="`benches/run COMMAND --help` lists the options. The exit status is 1 "
+        "for a wrong response or a lost lease; a missed target is only reported.",
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    commands = {
+        name: subparsers.add_parser(
+            name, help=text, description=text, allow_abbrev=False
+        )
+        for name, text in COMMANDS.items()
+    }
+
+    compare = commands["compare"]
+    _number(compare, "--rounds", int, 5, "rounds to take medians over")
+    _number(compare, "--seconds", float, 2.5, "length of one measurement")
+    _subset(compare, "--subjects", PROXIES)
+    _subset(compare, "--workloads", WORKLOADS)
+    compare.add_argument(
+        "--rate",
+        type=int,
+        metavar="N",
+        help="requests a second for latency; 0 skips it (default: half of lua's top rate)",
+    )
+    compare.add_argument(
+        "--chart", type=Path, metavar="FILE", help="write an SVG chart"
+    )
+
+    growth = commands["growth"]
+    _subset(growth, "--parts", GROWTH_PARTS)
+    _number(growth, "--seconds", float, 3, "length of one measurement")
+    _number(growth, "--records", int, 1_000_000, "most records stored", least=100)
+    _number(growth, "--calls", int, 10_000, "slow calls in flight")
+
+    _number(commands["soak"], "--minutes", float, 10, "length of the run")
+    _number(commands["hold"], "--seconds", float, 30, "length of the run")
+    commands["hold"].add_argument(
+        "--rate", type=int, metavar="N", help="requests a second (default: closed loop)"
+    )
+    for name in ("soak", "hold"):
+        _choice(commands[name], "--subject", PROXIES, Subject.REDIS)
+        _choice(commands[name], "--workload", WORKLOADS, Workload.NEW)
+
+    for command in commands.values():
+        command.add_argument(
+            "--binary",
+            type=Path,
+            default=ROOT / "target/release/onceward",
+            metavar="PATH",
+            help="measure this onceward instead of building one",
+        )
+        command.add_argument(
+            "--scratch",
+            type=Path,
+            default=Path("/var/tmp"),
+            metavar="DIR",
+            help="for the embedded store, so on a real disk (default: %(default)s)",
+        )
+
+    if not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help")):
+        argv = ["compare", *argv]
+    return parser.parse_args(argv)
+
+
+def _number(
+    parser: ArgumentParser,
+    flag: str,
+    kind: Callable[[str], float],
+    default: float,
+    meaning: str,
+    least: float = 0.01,
+) -> None:
+    def number(text: str) -> float:
+        if (value := kind(text)) < least:
+            raise ArgumentTypeError(f"{text} is too small")
+        return value
+
+    text = f"{meaning} (default: {default})"
+    parser.add_argument(flag, type=number, default=default, metavar="N", help=text)
+
+
+def _pick(names: Sequence[Name], text: str) -> Name:
+    for name in names:
+        if name == text:
+            return name
+    raise ArgumentTypeError(f"{text!r} is not one of {', '.join(names)}")
+
+
+def _choice(
+    parser: ArgumentParser, flag: str, names: Sequence[Name], default: Name
+) -> None:
+    parser.add_argument(
+        flag,
+        type=lambda text: _pick(names, text),
+        default=default,
+        metavar="NAME",
+        help=f"one of {', '.join(names)} (default: {default})",
+    )
+
+
+def _subset(parser: ArgumentParser, flag: str, names: Sequence[Name]) -> None:
+    parser.add_argument(
+        flag,
+        type=lambda text: [_pick(names, part) for part in text.split(",")],
+        default=names,
+        metavar="A,B",
+        help=f"some of {', '.join(names)} (default: all)",
+    )

@@ -1,0 +1,151 @@
+"""The tables of a comparison, and its standing against the targets."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from .compare import Results, median_of
+from .output import paragraph, table, verdict
+from .subjects import ONCEWARD, WORKLOADS, Subject, Workload
+from .traffic import Sample
+
+# Workload, subject, baseline, and the least ratio of their rates.
+RATE_TARGETS = (
+    (Workload.NEW, Subject.REDIS, Subject.LUA, 2.0),
+    (Workload.REPLAY, Subject.REDIS, Subject.LUA, 2.0),
+    (Workload.UNKEYED, Subject.REDIS, Subject.NGINX, 0.9),
+    (Workload.NEW, Subject.EMBEDDED, Subject.REDIS, 0.5),
+)
+IDLE_MIB_TARGET = 15
+LOADED_MIB_TARGET = 30
+RECORD_OVERHEAD_TARGET = 300
+
+
+def print_report(results: Results) -> None:
+    table(
+        "Top rate",
+        ["Work", "Subject", "Requests/s", "Range", "Proxy µs", "Redis µs"]
+        + ["Subject core", "Load core", "Limit"],
+        _top_rate_rows(results),
+        labels=2,
+    )
+    paragraph(
+        "µs is CPU time per request, and a core's column is how busy it was. "
+        "Where the limit is the load core, the rate understates the subject: "
+        "compare CPU time."
+    )
+    table(
+        f"First requests at {results.rate_held or 0:,} a second",
+        ["Subject", "Requests/s", "p50 ms", "p99 ms", "Added p99 ms"],
+        _fixed_rate_rows(results),
+    )
+    table(
+        "Memory",
+        ["Subject", "Idle RSS MiB", "Loaded RSS MiB"]
+        + [f"Redis bytes per record, above the response's {results.response_bytes}"],
+        _memory_rows(results),
+    )
+    table(
+        "Targets",
+        ["Figure", "Target", "Measured", "Result"],
+        [*_rate_target_rows(results), *_other_target_rows(results)],
+        labels=2,
+    )
+
+
+def _limit(samples: list[Sample]) -> str:
+    """What held the rate down."""
+    share = median_of(samples, lambda s: s.proxy_share)
+    if median_of(samples, lambda s: s.subject_core_busy - s.proxy_share) > 0.15:
+        return "other work on the subject's core"
+    if share > 0.93:
+        return "subject"
+    if median_of(samples, lambda s: s.load_core_busy) > 0.9:
+        return "load core"
+    return "waiting"
+
+
+def _top_rate_rows(results: Results) -> Iterator[list[str]]:
+    for workload in WORKLOADS:
+        for subject in Subject:
+            if not (samples := results.top_rate.get((subject, workload))):
+                continue
+            rates = [sample.rate for sample in samples]
+            redis_cpu = median_of(samples, lambda s: s.redis_cpu_us)
+            uses_redis = redis_cpu > 0 and workload is not Workload.UNKEYED
+            yield [
+                workload.label,
+                subject.label,
+                f"{median(rates):,.0f}",
+                f"{min(rates):,.0f} to {max(rates):,.0f}",
+                f"{median_of(samples, lambda s: s.proxy_cpu_us):.1f}",
+                f"{redis_cpu:.1f}" if uses_redis else "",
+                f"{median_of(samples, lambda s: s.subject_core_busy):.0%}",
+                f"{median_of(samples, lambda s: s.load_core_busy):.0%}",
+                _limit(samples),
+            ]
+
+
+def _fixed_rate_rows(results: Results) -> Iterator[list[str]]:
+    for subject, samples in results.fixed_rate.items():
+        yield [
+            subject.label,
+            f"{median_of(samples, lambda s: s.rate):,.0f}",
+            f"{median_of(samples, lambda s: s.p50_ms):.2f}",
+            f"{median_of(samples, lambda s: s.p99_ms):.2f}",
+            "" if subject is Subject.DIRECT else f"{results.added_p99_ms(subject):.2f}",
+        ]
+
+
+def _memory_rows(results: Results) -> Iterator[list[str]]:
+    for subject, idle in results.idle_mib.items():
+        overhead = results.record_overhead(subject)
+        yield [
+            subject.label,
+            f"{median(idle):.1f}",
+            f"{results.loaded_mib(subject):.1f}",
+            "" if overhead is None else f"{overhead:.0f}",
+        ]
+
+
+def _rate_target_rows(results: Results) -> Iterator[list[str]]:
+    for workload, subject, baseline, least in RATE_TARGETS:
+        ours = results.top_rate.get((subject, workload))
+        theirs = results.top_rate.get((baseline, workload))
+        if not ours or not theirs:
+            continue
+        ratio = results.rate(subject, workload) / results.rate(baseline, workload)
+        measured = f"{ratio:.2f}×"
+        if our_cpu := median_of(ours, lambda s: s.proxy_cpu_us):
+            their_cpu = median_of(theirs, lambda s: s.proxy_cpu_us)
+            measured += f" ({their_cpu / our_cpu:.2f}× by CPU time)"
+        yield [
+            f"{workload.label}: {subject.label}",
+            f"at least {least}× {baseline.label}",
+            measured,
+            verdict(ratio >= least),
+        ]
+
+
+def _other_target_rows(results: Results) -> Iterator[list[str]]:
+    if {Subject.REDIS, Subject.LUA} <= results.fixed_rate.keys():
+        ours, theirs = map(results.added_p99_ms, (Subject.REDIS, Subject.LUA))
+        yield [
+            f"Added p99: {Subject.REDIS.label}",
+            f"below {theirs:.2f} ms, of {Subject.LUA.label}",
+            f"{ours:.2f} ms",
+            verdict(ours < theirs),
+        ]
+    for subject in (s for s in ONCEWARD if s in results.idle_mib):
+        for state, mib, limit in (
+            ("Idle", median(results.idle_mib[subject]), IDLE_MIB_TARGET),
+            ("Loaded", results.loaded_mib(subject), LOADED_MIB_TARGET),
+        ):
+            figure = f"{state} RSS: {subject.label}"
+            yield [figure, f"under {limit} MiB", f"{mib:.1f} MiB", verdict(mib < limit)]
+    if (overhead := results.record_overhead(Subject.REDIS)) is not None:
+        yield [
+            "Redis memory per record, above the response",
+            f"at most {RECORD_OVERHEAD_TARGET} bytes",
+            f"{overhead:.0f} bytes",
+            verdict(overhead <= RECORD_OVERHEAD_TARGET),
+        ]

@@ -1,0 +1,202 @@
+"""Runs the load generator against a deployment, and accounts for what it cost."""
+
+import json
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from . import probes
+from .machine import LOOPBACK, BenchError, idle_seconds, pinned
+from .subjects import REQUEST_BYTES, Deployment, Workload
+
+PATH = "/v1/accounts/acct_1Hq2LmX4/charges"
+REPLAYED_KEYS = 5000
+WARM_UP_SECONDS = 0.4
+SAMPLE_SECONDS = 0.25
+OUTCOMES = {
+    Workload.NEW: "executed",
+    Workload.REPLAY: "replayed",
+    Workload.UNKEYED: "passthrough",
+    Workload.RUNNING: "conflict",
+}
+
+
+@dataclass(frozen=True)
+class Load:
+    """One run of the generator. It ends after `seconds` or `requests`."""
+
+    workload: Workload
+    seconds: float | None = None
+    requests: int | None = None
+    rate: int | None = None
+    # By default, the scenario's.
+    connections: int | None = None
+    # How many of the stored keys are repeated; by default, all.
+    keys: int | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One measured run. CPU times are per request, and shares are of one core."""
+
+    requests: int
+    rate: float
+    p50_ms: float
+    p99_ms: float
+    proxy_cpu_us: float
+    redis_cpu_us: float
+    proxy_share: float
+    subject_core_busy: float
+    load_core_busy: float
+    redis_bytes_per_request: float
+    # Evenly spaced over the run.
+    rss_mib: list[float]
+
+
+@dataclass(frozen=True)
+class _Counters:
+    clock: float
+    proxy_cpu: float
+    redis_cpu: float
+    subject_idle: float
+    load_idle: float
+    redis_bytes: int
+
+
+class Generator:
+    """A load generator that has been started."""
+
+    def __init__(self, process: "subprocess.Popen[str]") -> None:
+        self._process = process
+
+    def ends_within(self, seconds: float) -> bool:
+        try:
+            self._process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        return True
+
+    def result(self) -> dict[str, float]:
+        output, errors = self._process.communicate()
+        if self._process.returncode != 0:
+            raise BenchError(errors.strip() or "the load generator was killed")
+        report: dict[str, float] = json.loads(output)
+        return report
+
+
+class Traffic:
+    """The requests sent to one deployment. It knows which keys are stored by now."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment = deployment
+        self.stored = 0
+
+    @contextmanager
+    def start(self, load: Load) -> Iterator[Generator]:
+        deployment, scenario = self.deployment, self.deployment.scenario
+        options = {
+            "address": f"{LOOPBACK}:{deployment.proxy.port}",
+            "path": PATH,
+            "expect-body": deployment.expected_body,
+            "body-bytes": REQUEST_BYTES * scenario.body_scale,
+            "connections": load.connections or scenario.connections,
+            "mode": load.workload,
+            "used-keys": load.keys or self.stored,
+            "seconds": load.seconds,
+            "requests": load.requests,
+            "rate": load.rate,
+        }
+        command: list[object] = [deployment.machine.generator]
+        for name, value in options.items():
+            if value is not None:
+                command += [f"--{name}", value]
+        with subprocess.Popen(
+            pinned(deployment.machine.load_core, command),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as process:
+            try:
+                yield Generator(process)
+            finally:
+                process.kill()
+
+    def fill(self, records: int) -> None:
+        """Sends first requests until the store holds this many records."""
+        if records > self.stored:
+            self.measure(Load(Workload.NEW, requests=records - self.stored))
+
+    def warmed(
+        self, workload: Workload, seconds: float, rate: int | None = None
+    ) -> Load:
+        """Warms the deployment up for a timed run, and gives that run."""
+        keys = None
+        if workload is Workload.REPLAY:
+            keys = REPLAYED_KEYS
+            self.fill(keys)
+        self.measure(Load(workload, seconds=WARM_UP_SECONDS, rate=rate, keys=keys))
+        return Load(workload, seconds=seconds, rate=rate, keys=keys)
+
+    def measure(self, load: Load) -> Sample:
+        """Runs the load. Raises if a response, or the count of the work done, is wrong."""
+        upstream_port = self.deployment.upstream.port
+        counted_before = self._counted(load.workload)
+        forwarded_before = probes.nginx_requests(upstream_port)
+        before = self._counters()
+        rss = [self.deployment.proxy.rss_mib()]
+        with self.start(load) as generator:
+            while not generator.ends_within(SAMPLE_SECONDS):
+                rss.append(self.deployment.proxy.rss_mib())
+            report = generator.result()
+        after = self._counters()
+
+        requests = int(report["requests"])
+        # The probe counts itself.
+        forwarded = probes.nginx_requests(upstream_port) - forwarded_before - 1
+        if forwarded != (0 if load.workload is Workload.REPLAY else requests):
+            raise BenchError(
+                f"the upstream got {forwarded} of {requests} {load.workload} requests"
+            )
+        counted = self._counted(load.workload) - counted_before
+        if self.deployment.admin_port and counted != requests:
+            outcome = OUTCOMES[load.workload]
+            raise BenchError(f"{counted:.0f} of {requests} requests count as {outcome}")
+        if load.workload is Workload.NEW:
+            self.stored += requests
+
+        elapsed = after.clock - before.clock
+        proxy_cpu = after.proxy_cpu - before.proxy_cpu
+        return Sample(
+            requests=requests,
+            rate=requests / report["seconds"],
+            p50_ms=report["p50_us"] / 1000,
+            p99_ms=report["p99_us"] / 1000,
+            proxy_cpu_us=proxy_cpu / requests * 1e6,
+            redis_cpu_us=(after.redis_cpu - before.redis_cpu) / requests * 1e6,
+            proxy_share=proxy_cpu / elapsed,
+            subject_core_busy=1 - (after.subject_idle - before.subject_idle) / elapsed,
+            load_core_busy=1 - (after.load_idle - before.load_idle) / elapsed,
+            redis_bytes_per_request=(after.redis_bytes - before.redis_bytes) / requests,
+            rss_mib=rss,
+        )
+
+    def _counted(self, workload: Workload) -> float:
+        if (port := self.deployment.admin_port) is None:
+            return 0
+        route, outcome = self.deployment.scenario.route, OUTCOMES[workload]
+        return probes.metric(
+            port, "onceward_requests_total", route=route, outcome=outcome
+        )
+
+    def _counters(self) -> _Counters:
+        machine, redis = self.deployment.machine, self.deployment.redis
+        return _Counters(
+            clock=time.monotonic(),
+            proxy_cpu=self.deployment.proxy.cpu_seconds(),
+            redis_cpu=redis.cpu_seconds() if redis else 0,
+            subject_idle=idle_seconds(machine.subject_core),
+            load_idle=idle_seconds(machine.load_core),
+            redis_bytes=probes.redis_data_bytes(redis.port) if redis else 0,
+        )
