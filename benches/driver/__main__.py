@@ -38,8 +38,9 @@ def _compare(machine: Machine, args: Namespace) -> None:
     if not results.top_rate:
         raise BenchError("none of these subjects runs any of these workloads")
     paragraph(
-        f"{machine.describe()} {CONNECTIONS} connections, {REQUEST_BYTES}-byte requests, "
-        f"{RESPONSE_BYTES}-byte responses; medians of {args.rounds} × {args.seconds:g} s."
+        f"{machine.describe()} {CONNECTIONS} connections, "
+        f"{REQUEST_BYTES}-byte requests, {RESPONSE_BYTES}-byte responses; "
+        f"medians of {args.rounds} × {args.seconds:g} s."
     )
     print_report(results)
     if args.chart:

@@ -10,7 +10,7 @@ from .subjects import PROXIES, WORKLOADS, Subject, Workload
 ROOT = Path(__file__).resolve().parents[2]
 COMMANDS = {
     "compare": "onceward beside nginx, HAProxy and nginx with Lua (default; 4 minutes)",
-    "growth": "ten times the connections, routes, body and records; slow calls (5 minutes)",
+    "growth": "10× the connections, routes, body, records; slow calls (5 minutes)",
     "soak": "memory under a long load; first requests run with a retention of 1 minute",
     "hold": "keep one subject under load and print its pid, for a profiler",
 }
@@ -43,7 +43,7 @@ def parse(argv: list[str]) -> Namespace:
         "--rate",
         type=int,
         metavar="N",
-        help="requests a second for latency; 0 skips it (default: half of lua's top rate)",
+        help="fixed rate for latency; 0 skips it (default: half of lua's top rate)",
     )
     compare.add_argument(
         "--chart", type=Path, metavar="FILE", help="write an SVG chart"

@@ -48,7 +48,7 @@ class Results:
         samples = self.top_rate.get((subject, Workload.NEW))
         if not samples or subject is Subject.EMBEDDED:
             return None
-        stored = median_of(samples, lambda s: s.redis_bytes_per_request)
+        stored = median_of(samples, lambda s: s.redis_bytes_per_record)
         return stored - self.response_bytes
 
 

@@ -1,4 +1,4 @@
-"""What a request costs onceward with ten times the connections, routes, body or records."""
+"""What a request costs with ten times the connections, routes, body or records."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -100,6 +100,7 @@ def _print(title: str, points: Sequence[_Point]) -> None:
         series = [point for point in points if point.workload is workload]
         for point in series:
             sample, base_cpu = point.sample, series[0].sample.proxy_cpu_us
+            uses_redis = sample.redis_cpu_us > 0 and workload is not Workload.UNKEYED
             rows.append(
                 [
                     workload.label,
@@ -107,7 +108,7 @@ def _print(title: str, points: Sequence[_Point]) -> None:
                     f"{sample.rate:,.0f}",
                     f"{sample.proxy_cpu_us:.1f}",
                     f"{sample.proxy_cpu_us / base_cpu:.2f}×" if base_cpu else "",
-                    f"{sample.redis_cpu_us:.1f}" if sample.redis_cpu_us else "",
+                    f"{sample.redis_cpu_us:.1f}" if uses_redis else "",
                     f"{max(sample.rss_mib):.1f}",
                     f"{sample.subject_core_busy:.0%}",
                     f"{sample.load_core_busy:.0%}",

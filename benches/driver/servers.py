@@ -29,7 +29,7 @@ def _render(name: str, **values: object) -> str:
 
 
 def response_body(size: int) -> str:
-    """JSON of exactly this size, with random ids so that it compresses like a real one."""
+    """JSON of exactly this size, with random ids to compress like a real one."""
     ids = random.Random(0)
     lines: list[dict[str, object]] = []
     charge = {"id": "ch_3Nq8Zk2e", "status": "succeeded", "lines": lines, "receipt": ""}
@@ -77,7 +77,7 @@ def upstream(
             ngx.req.discard_body()
             ngx.sleep({delay})
             ngx.status = 201
-            ngx.header.content_length = {len(body)}
+            ngx.header["Content-Length"] = {len(body)}
             ngx.print('{body}')
         }}"""
     else:
@@ -100,7 +100,7 @@ def upstream(
 def redis(machine: Machine) -> Iterator[Server]:
     [port] = free_ports(1)
     command = ["redis-server", "--bind", LOOPBACK, "--port", port, "--save", ""]
-    command += ["--loglevel", "warning"]
+    command += ["--logfile", "/dev/null"]
     with (
         machine.directory() as directory,
         serve(command, core=machine.load_core, port=port, directory=directory) as it,

@@ -68,7 +68,7 @@ def _measure(
 
     @contextmanager
     def in_flight(total: int) -> Iterator[Generator]:
-        """Starts calls until there are this many. Their clients hang up after the block."""
+        """Starts calls up to this total. Their clients hang up after the block."""
         count, rate = total - traffic.stored, max(1, calls // RAMP_SECONDS)
         load = Load(Workload.NEW, requests=count, connections=count, rate=rate)
         with traffic.start(load) as generator:

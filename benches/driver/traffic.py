@@ -50,7 +50,8 @@ class Sample:
     proxy_share: float
     subject_core_busy: float
     load_core_busy: float
-    redis_bytes_per_request: float
+    # Over every record stored so far.
+    redis_bytes_per_record: float
     # Evenly spaced over the run.
     rss_mib: list[float]
 
@@ -62,7 +63,6 @@ class _Counters:
     redis_cpu: float
     subject_idle: float
     load_idle: float
-    redis_bytes: int
 
 
 class Generator:
@@ -92,6 +92,7 @@ class Traffic:
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
         self.stored = 0
+        self._empty_redis_bytes = self._redis_bytes()
 
     @contextmanager
     def start(self, load: Load) -> Iterator[Generator]:
@@ -140,7 +141,7 @@ class Traffic:
         return Load(workload, seconds=seconds, rate=rate, keys=keys)
 
     def measure(self, load: Load) -> Sample:
-        """Runs the load. Raises if a response, or the count of the work done, is wrong."""
+        """Runs the load. Raises if a response or the count of work done is wrong."""
         upstream_port = self.deployment.upstream.port
         counted_before = self._counted(load.workload)
         forwarded_before = probes.nginx_requests(upstream_port)
@@ -166,6 +167,7 @@ class Traffic:
         if load.workload is Workload.NEW:
             self.stored += requests
 
+        redis_bytes = self._redis_bytes() - self._empty_redis_bytes
         elapsed = after.clock - before.clock
         proxy_cpu = after.proxy_cpu - before.proxy_cpu
         return Sample(
@@ -178,7 +180,7 @@ class Traffic:
             proxy_share=proxy_cpu / elapsed,
             subject_core_busy=1 - (after.subject_idle - before.subject_idle) / elapsed,
             load_core_busy=1 - (after.load_idle - before.load_idle) / elapsed,
-            redis_bytes_per_request=(after.redis_bytes - before.redis_bytes) / requests,
+            redis_bytes_per_record=redis_bytes / self.stored if self.stored else 0,
             rss_mib=rss,
         )
 
@@ -190,6 +192,10 @@ class Traffic:
             port, "onceward_requests_total", route=route, outcome=outcome
         )
 
+    def _redis_bytes(self) -> int:
+        redis = self.deployment.redis
+        return probes.redis_data_bytes(redis.port) if redis else 0
+
     def _counters(self) -> _Counters:
         machine, redis = self.deployment.machine, self.deployment.redis
         return _Counters(
@@ -198,5 +204,4 @@ class Traffic:
             redis_cpu=redis.cpu_seconds() if redis else 0,
             subject_idle=idle_seconds(machine.subject_core),
             load_idle=idle_seconds(machine.load_core),
-            redis_bytes=probes.redis_data_bytes(redis.port) if redis else 0,
         )
