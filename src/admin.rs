@@ -1,0 +1,142 @@
+//! The operator's port: metrics, health, draining and the records API.
+
+mod records;
+mod view;
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use http::{Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use tokio::sync::watch;
+
+use crate::{
+    body::{Body, respond},
+    meter::Budget,
+    metrics::Metrics,
+    secret::Secret,
+    server::{Handler, Peer, Server},
+    store::Store,
+};
+
+/// How long `/drained` waits for a drain to begin. Kubernetes starts a pod's hooks together.
+const DRAIN_BEGINS_WITHIN: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    /// Without it the records API is off.
+    pub token: Option<Secret>,
+}
+
+/// Where the process is in its life. It only moves forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Starting,
+    Ready,
+    Draining,
+    Drained,
+}
+
+#[derive(Clone)]
+pub struct Life(watch::Sender<Phase>);
+
+impl Life {
+    pub fn new() -> Self {
+        Self(watch::Sender::new(Phase::Starting))
+    }
+
+    pub fn phase(&self) -> Phase {
+        *self.0.borrow()
+    }
+
+    pub fn advance(&self, to: Phase) {
+        self.0.send_modify(|phase| *phase = to.max(*phase));
+    }
+
+    pub async fn reached(&self, phase: Phase) {
+        _ = self.0.subscribe().wait_for(|now| *now >= phase).await;
+    }
+}
+
+pub struct Admin {
+    pub token: Option<Secret>,
+    pub life: Life,
+    pub metrics: Arc<Metrics>,
+    pub budget: Budget,
+    /// Set once the store is open. The port answers before that, as a large file takes a while.
+    pub serving: OnceLock<(Arc<Store>, Arc<Server>)>,
+}
+
+impl Handler for Admin {
+    async fn handle(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        peer: Arc<Peer>,
+    ) -> Response<Body> {
+        let reads = matches!(*request.method(), Method::GET | Method::HEAD);
+        match request.uri().path() {
+            "/metrics" if reads => self.metrics(),
+            "/healthz" if reads => plain(StatusCode::OK, "ok"),
+            "/readyz" if reads => match self.life.phase() {
+                Phase::Starting => plain(StatusCode::SERVICE_UNAVAILABLE, "starting"),
+                Phase::Ready => plain(StatusCode::OK, "ready"),
+                _ => plain(StatusCode::SERVICE_UNAVAILABLE, "draining"),
+            },
+            "/drained" if reads => self.drained().await,
+            "/drain" if request.method() == Method::POST => self.drain(&request, &peer).await,
+            "/metrics" | "/healthz" | "/readyz" | "/drained" | "/drain" => {
+                plain(StatusCode::METHOD_NOT_ALLOWED, "use POST for /drain, and GET for the rest")
+            }
+            path if path == "/records" || path.starts_with("/records/") => {
+                Box::pin(records::handle(&self, request, &peer)).await
+            }
+            _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz, /readyz or /records"),
+        }
+    }
+}
+
+impl Admin {
+    fn metrics(&self) -> Response<Body> {
+        let connections = self.serving.get().map_or(0, |(_, server)| server.connections());
+        self.metrics.connections.set(connections as i64);
+        self.metrics.buffered_bytes.set(self.budget.used() as i64);
+        match self.metrics.render() {
+            Ok(text) => respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text),
+            Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+        }
+    }
+
+    /// A service mesh makes every connection look local, and a web page can post to loopback. So
+    /// it takes the token if there is one, and otherwise a header that no form can send.
+    async fn drain(&self, request: &Request<Incoming>, peer: &Peer) -> Response<Body> {
+        let local = peer.address.ip().to_canonical().is_loopback();
+        let allowed = match &self.token {
+            Some(token) => records::presents(request.headers(), token),
+            None => local && request.headers().contains_key("onceward-drain"),
+        };
+        if !allowed {
+            return plain(StatusCode::FORBIDDEN, "run `onceward drain` where the proxy runs");
+        }
+        self.life.advance(Phase::Draining);
+        self.drained().await
+    }
+
+    async fn drained(&self) -> Response<Body> {
+        if tokio::time::timeout(DRAIN_BEGINS_WITHIN, self.life.reached(Phase::Draining))
+            .await
+            .is_err()
+        {
+            return plain(StatusCode::CONFLICT, "not draining");
+        }
+        self.life.reached(Phase::Drained).await;
+        plain(StatusCode::OK, "drained")
+    }
+}
+
+fn plain(status: StatusCode, text: &str) -> Response<Body> {
+    respond(status, "text/plain; charset=utf-8", format!("{text}\n"))
+}

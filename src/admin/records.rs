@@ -1,0 +1,200 @@
+//! The records API: find, show, release and settle.
+
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::{Admin, view};
+use crate::{
+    body::{Body, respond},
+    policy::{
+        answer::Answer,
+        fingerprint::form,
+        identity::RecordId,
+        key::Key,
+        record::{Record, State},
+    },
+    secret::Secret,
+    server::Peer,
+    store::{self, Store},
+};
+
+const MAX_BODY: usize = 16 << 20;
+/// A page ends after this many steps through the store, or once it has this many records.
+const PAGE_STEPS: usize = 50;
+const PAGE_RECORDS: usize = 100;
+
+struct Refusal(StatusCode, &'static str, String);
+
+fn invalid(message: impl Into<String>) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, "invalid", message.into())
+}
+
+impl From<store::Error> for Refusal {
+    fn from(error: store::Error) -> Self {
+        let unreadable = matches!(error, store::Error::Unreadable(_));
+        let code = if unreadable { "record-unreadable" } else { "store-unavailable" };
+        Self(StatusCode::SERVICE_UNAVAILABLE, code, error.to_string())
+    }
+}
+
+pub async fn handle(admin: &Admin, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
+    let (status, body) = match dispatch(admin, request, peer).await {
+        Ok(body) => (StatusCode::OK, body),
+        Err(Refusal(status, code, message)) => {
+            (status, json!({ "code": code, "message": message }))
+        }
+    };
+    let mut response = respond(status, "application/json", format!("{body}\n"));
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    if status == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}
+
+pub fn presents(headers: &HeaderMap, token: &Secret) -> bool {
+    let value = headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
+    let given = value.and_then(|value| value.split_at_checked("bearer ".len()));
+    given.is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case(b"bearer ") && token.matches(given)
+    })
+}
+
+async fn dispatch(
+    admin: &Admin,
+    request: Request<Incoming>,
+    peer: &Peer,
+) -> Result<Value, Refusal> {
+    let Some(token) = &admin.token else {
+        let message = "the records API is off; set ONCEWARD_ADMIN_TOKEN or admin.token_file";
+        return Err(Refusal(StatusCode::FORBIDDEN, "api-off", message.into()));
+    };
+    if !presents(request.headers(), token) {
+        let message = "the admin token is missing or wrong";
+        return Err(Refusal(StatusCode::UNAUTHORIZED, "unauthorized", message.into()));
+    }
+    let starting = || store::Error::NotApplied("the store is still opening".into());
+    let (store, _) = admin.serving.get().ok_or_else(starting)?;
+
+    let (head, body) = request.into_parts();
+    let query = Query(head.uri.query().unwrap_or_default());
+    let segments: Vec<_> = head.uri.path().trim_end_matches('/').split('/').skip(2).collect();
+    let parse = |id: &str| id.parse::<RecordId>().map_err(invalid);
+    let (id, answer) = match (&head.method, &segments[..]) {
+        (&Method::GET, []) => return list(store, &query).await,
+        (&Method::GET, [id]) => return show(store, &parse(id)?, query.flag("body")?).await,
+        (&Method::POST, [id, "release"]) => (parse(id)?, None),
+        (&Method::POST, [id, "settle"]) => {
+            let body = Limited::new(body, MAX_BODY).collect().await;
+            let body = body.map_err(|_| invalid("the body is cut off, or over 16 MiB"))?.to_bytes();
+            (parse(id)?, Some(view::parse_answer(&body).map_err(invalid)?))
+        }
+        _ => {
+            let message =
+                "use GET /records, GET /records/ID, or POST /records/ID/release or /settle";
+            return Err(Refusal(StatusCode::NOT_FOUND, "no-such-route", message.into()));
+        }
+    };
+    overrule(store, &id, answer.as_ref(), query.flag("force")?, peer).await
+}
+
+async fn list(store: &Store, query: &Query<'_>) -> Result<Value, Refusal> {
+    let key = query.get("key").map(|key| Key::from_header(&key)).transpose();
+    let key = key.map_err(|problem| invalid(problem.detail()))?;
+    let prefix = key.as_ref().map(|key| RecordId::prefix(store.namespace(), key));
+    let state = query.text("state");
+    if state.as_deref().is_some_and(|name| !view::STATES.contains(&name)) {
+        return Err(invalid(format!("state is one of {}", view::STATES.join(", "))));
+    }
+
+    let (mut records, mut cursor) = (Vec::new(), query.text("cursor"));
+    for _ in 0..PAGE_STEPS {
+        let listing = store.list(prefix, cursor.as_deref()).await?;
+        let listing = listing.ok_or_else(|| invalid("the cursor is not from an earlier page"))?;
+        let views = listing.records.iter().map(|(id, record)| match record {
+            Ok(record) => view::record(id, record, key.as_ref()),
+            Err(cause) => view::unreadable(id, cause),
+        });
+        records
+            .extend(views.filter(|view| state.as_ref().is_none_or(|name| view["state"] == *name)));
+        cursor = listing.next;
+        if cursor.is_none() || records.len() >= PAGE_RECORDS {
+            break;
+        }
+    }
+    Ok(json!({ "records": records, "next": cursor }))
+}
+
+async fn show(store: &Store, id: &RecordId, with_body: bool) -> Result<Value, Refusal> {
+    let record = find(store, id).await?;
+    let mut view = view::record(id, &record, None);
+    if record.state() == Some(State::Done) {
+        match store.answer(id, record).await {
+            Ok(answer) => view["response"] = view::answer(&answer, with_body),
+            Err(store::Error::Unreadable(cause)) => view["unreadable"] = cause.into(),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(view)
+}
+
+async fn overrule(
+    store: &Store,
+    id: &RecordId,
+    answer: Option<&Answer>,
+    force: bool,
+    peer: &Peer,
+) -> Result<Value, Refusal> {
+    let seen = find(store, id).await?;
+    let risk = match seen.state() {
+        Some(State::Running) => Some("its call is still running, and may yet take effect"),
+        Some(State::Done) => Some("it is done, and its response would be lost"),
+        _ => None,
+    };
+    if let Some(risk) = risk.filter(|_| !force) {
+        return Err(Refusal(
+            StatusCode::CONFLICT,
+            "needs-force",
+            format!("{risk}; force it if you are sure"),
+        ));
+    }
+    let (was, action) = (seen.state().map(State::name), answer.map_or("released", |_| "settled"));
+    let (by, status) = (peer.address.ip(), answer.map(|answer| answer.status.as_u16()));
+    match store.overrule(id, &seen, answer).await {
+        Ok(true) => warn!(record = %id, was, force, status, %by, "an operator {action} a record"),
+        Ok(false) => {
+            let message = "the record changed in the meantime; look at it again";
+            return Err(Refusal(StatusCode::CONFLICT, "changed", message.into()));
+        }
+        Err(error) => {
+            warn!(record = %id, was, force, status, %by, %error, "an operator may have {action} a record");
+            return Err(error.into());
+        }
+    }
+    Ok(json!({ "id": id.to_string(), "was": was, "action": action }))
+}
+
+async fn find(store: &Store, id: &RecordId) -> Result<Record, Refusal> {
+    let missing = || Refusal(StatusCode::NOT_FOUND, "not-found", "there is no such record".into());
+    store.read(id).await?.ok_or_else(missing)
+}
+
+struct Query<'a>(&'a str);
+
+impl Query<'_> {
+    fn get(&self, name: &str) -> Option<Vec<u8>> {
+        form::values(self.0.as_bytes(), name).next().map(Into::into)
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        self.get(name).map(|value| String::from_utf8_lossy(&value).into_owned())
+    }
+
+    fn flag(&self, name: &str) -> Result<bool, Refusal> {
+        let value = self.text(name).map(|value| value.parse()).transpose();
+        Ok(value.map_err(|_| invalid(format!("{name} is true or false")))?.unwrap_or(false))
+    }
+}

@@ -1,0 +1,118 @@
+//! Records and answers as the API's JSON.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    policy::{
+        answer::Answer,
+        identity::RecordId,
+        key::Key,
+        record::{Record, State},
+    },
+    store::codec,
+};
+
+pub const STATES: [&str; 4] = ["running", "unknown", "done", "unreadable"];
+
+/// A done record no longer holds its key, so `key` fills in the one that it was found by.
+pub fn record(id: &RecordId, record: &Record, key: Option<&Key>) -> Value {
+    let (state, text) = (record.state(), String::from_utf8_lossy);
+    let note = (state != Some(State::Done)).then(|| codec::decode_note(&record.content)).flatten();
+    let running = state == Some(State::Running);
+    json!({
+        "id": id.to_string(),
+        "state": state.map(State::name),
+        "attempt": record.attempt,
+        "key": note.map(|note| note.key).or(key.map(Key::as_bytes)).map(text),
+        "method": note.map(|note| text(note.method)),
+        "path": note.map(|note| text(note.path)),
+        "lease_seconds": running.then(|| record.lease_left().as_secs()),
+        "age_seconds": (!running).then(|| record.age().as_secs()),
+        "expires_seconds": record.ttl.as_secs(),
+    })
+}
+
+pub fn unreadable(id: &RecordId, cause: &str) -> Value {
+    json!({ "id": id.to_string(), "state": "unreadable", "unreadable": cause })
+}
+
+/// Headers are as private as the body: they may set a cookie.
+pub fn answer(answer: &Answer, with_body: bool) -> Value {
+    let length = answer.body.as_ref().map(|body| body.len());
+    let mut view = json!({ "status": answer.status.as_u16(), "body_bytes": length });
+    if with_body {
+        let pairs = |fields: &HeaderMap| -> Value {
+            let pair = |(name, value): (&HeaderName, &HeaderValue)| {
+                json!([name.as_str(), String::from_utf8_lossy(value.as_bytes())])
+            };
+            fields.iter().map(pair).collect()
+        };
+        (view["headers"], view["trailers"]) = (pairs(&answer.headers), pairs(&answer.trailers));
+        if let Some(body) = &answer.body {
+            match str::from_utf8(body) {
+                Ok(text) => view["body"] = text.into(),
+                Err(_) => view["body_base64"] = BASE64_STANDARD.encode(body).into(),
+            }
+        }
+    }
+    view
+}
+
+/// The same shape that [`answer`] gives, so one record's response can settle another.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Given {
+    status: u16,
+    #[serde(default)]
+    headers: Vec<(String, String)>,
+    #[serde(default)]
+    trailers: Vec<(String, String)>,
+    body: Option<String>,
+    body_base64: Option<String>,
+    #[serde(default, rename = "body_bytes")]
+    _length: serde::de::IgnoredAny,
+}
+
+pub fn parse_answer(json: &[u8]) -> Result<Answer, String> {
+    let given: Given = serde_json::from_slice(json).map_err(|error| {
+        format!(
+            r#"{error}; send {{"status": 201, "headers": [["name", "value"]], "body": "text"}}"#
+        )
+    })?;
+    let status =
+        StatusCode::from_u16(given.status).ok().filter(|_| (200..600).contains(&given.status));
+    let status = status.ok_or("status is a number from 200 to 599")?;
+    let body = match (given.body, given.body_base64) {
+        (Some(_), Some(_)) => return Err("send body or body_base64, not both".into()),
+        (None, Some(encoded)) => {
+            BASE64_STANDARD.decode(encoded).map_err(|_| "body_base64 is not base64")?
+        }
+        (text, None) => text.unwrap_or_default().into(),
+    };
+    if !body.is_empty() && matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+        return Err(format!("a {} response has no body", status.as_u16()));
+    }
+    let (headers, trailers) = (fields(given.headers)?, fields(given.trailers)?);
+    Ok(Answer { status, headers, body: Some(body.into()), trailers })
+}
+
+fn fields(pairs: Vec<(String, String)>) -> Result<HeaderMap, String> {
+    const MAX: usize = 256;
+    if pairs.len() > MAX {
+        return Err(format!("a response has at most {MAX} fields"));
+    }
+    let field = |(text, value): (String, String)| {
+        let name: HeaderName =
+            text.parse().map_err(|_| format!("{text:?} is not a header name"))?;
+        if [header::CONNECTION, header::TRANSFER_ENCODING, header::UPGRADE].contains(&name) {
+            return Err(format!("{name} is about a connection, and cannot be recorded"));
+        }
+        let value = HeaderValue::try_from(value)
+            .map_err(|_| format!("the value of {name} is not valid"))?;
+        Ok((name, value))
+    };
+    pairs.into_iter().map(field).collect()
+}

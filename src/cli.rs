@@ -1,0 +1,97 @@
+//! Arguments, the environment, signals and exit codes.
+
+mod arguments;
+mod check;
+mod demo;
+mod keys;
+mod remote;
+mod serve;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use clap::{CommandFactory, Parser};
+
+use self::arguments::{Arguments, Command};
+use crate::config::{Finding, Flags, Loaded, Sources};
+
+/// Why a command did not succeed. The numbers are the exit codes.
+#[derive(Debug)]
+enum Failure {
+    /// 1: something that it depends on failed or refused.
+    Runtime(String),
+    /// 2: the arguments or the configuration are wrong.
+    Usage(String),
+    /// 3: no record matches.
+    NotFound(String),
+    /// 4: it shut down, but left calls or writes unfinished.
+    Abandoned,
+}
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let (code, message) = match run(Arguments::parse()) {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Runtime(message)) => (1, Some(message)),
+        Err(Failure::Usage(message)) => (2, Some(message)),
+        Err(Failure::NotFound(message)) => (3, Some(message)),
+        Err(Failure::Abandoned) => (4, None),
+    };
+    if let Some(message) = message {
+        _ = writeln!(io::stderr(), "onceward: {message}");
+    }
+    ExitCode::from(code)
+}
+
+fn run(arguments: Arguments) -> Result<(), Failure> {
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let flags = Flags::from(arguments.settings);
+    let sources = Sources::new(flags.clone(), variables);
+    match arguments.command {
+        None => block_on(serve::run(sources)),
+        Some(Command::Demo(demo)) => block_on(demo::run(demo, flags)),
+        Some(Command::Check(check)) => block_on(check::run(check, &sources)),
+        Some(Command::Health) => block_on(remote::health(&sources)),
+        Some(Command::Drain) => block_on(remote::drain(&sources)),
+        Some(Command::Keys(keys)) => block_on(keys::run(keys, &sources)),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "onceward", &mut script);
+            say(String::from_utf8_lossy(&script).trim_end());
+            Ok(())
+        }
+    }
+}
+
+/// The runtime has as many threads as the CPU quota allows. With one, no work crosses threads.
+fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = builder.enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::Runtime(format!("cannot start: {error}")))?;
+    let result = runtime.block_on(work);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_timeout(Duration::from_millis(100));
+    result
+}
+
+/// The value and its warnings, or else every finding printed.
+fn sound<T>(loaded: Loaded<T>) -> Result<(T, Vec<Finding>), Failure> {
+    let Loaded { value, findings } = loaded;
+    let Some(value) = value else {
+        findings.iter().for_each(|finding| _ = writeln!(io::stderr(), "{finding}"));
+        return Err(Failure::Usage("the configuration cannot be used".into()));
+    };
+    Ok((value, findings))
+}
+
+/// Prints a line. Unlike `println!`, it does not panic when the reader has gone, as `head` does.
+fn say(line: impl std::fmt::Display) {
+    _ = writeln!(io::stdout(), "{line}");
+}

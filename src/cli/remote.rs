@@ -1,0 +1,82 @@
+//! Talking to a running proxy: `onceward health` and `onceward drain`, and the client they share
+//! with `onceward keys`.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Request, Response, header, request::Builder};
+use http_body_util::BodyExt;
+
+use super::{Failure, say, sound};
+use crate::{
+    body::{Body, BoxError},
+    config::{self, Sources},
+    secret::Secret,
+    upstream::{self, Upstream},
+};
+
+pub struct Remote {
+    upstream: Upstream,
+    token: Option<Secret>,
+}
+
+impl Remote {
+    /// An address that stands for all interfaces is reached over loopback.
+    pub fn new(mut address: SocketAddr, token: Option<Secret>) -> Result<Self, Failure> {
+        match address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
+        }
+        let url = format!("http://{address}").parse().map_err(Failure::Usage)?;
+        Ok(Self { upstream: Upstream::new(upstream::Settings::new(url, None)), token })
+    }
+
+    /// The admin port that these settings name.
+    pub fn admin(sources: &Sources) -> Result<Self, Failure> {
+        let (admin, _) = sound(config::load_admin(sources))?;
+        Self::new(admin.listen, admin.token)
+    }
+
+    pub async fn send(
+        &self,
+        mut request: Builder,
+        body: String,
+        limit: Duration,
+    ) -> Result<Response<Bytes>, Failure> {
+        if let Some(token) = &self.token {
+            request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.reveal()));
+        }
+        let exchange = async {
+            let (head, body) =
+                self.upstream.send(request.body(Body::from(body))?).await?.into_parts();
+            Ok::<_, BoxError>(Response::from_parts(head, body.collect().await?.to_bytes()))
+        };
+        let result = tokio::time::timeout(limit, exchange).await;
+        result.unwrap_or_else(|_| Err("no answer in time".into())).map_err(|error| {
+            Failure::Runtime(format!("cannot reach onceward at {}: {error}", self.upstream.url()))
+        })
+    }
+}
+
+pub async fn health(sources: &Sources) -> Result<(), Failure> {
+    report(sources, Request::get("/readyz"), Duration::from_secs(2)).await
+}
+
+pub async fn drain(sources: &Sources) -> Result<(), Failure> {
+    // The proxy's own `drain` bounds the wait.
+    report(sources, Request::post("/drain").header("onceward-drain", "true"), Duration::MAX).await
+}
+
+async fn report(sources: &Sources, request: Builder, limit: Duration) -> Result<(), Failure> {
+    let response = Remote::admin(sources)?.send(request, String::new(), limit).await?;
+    let text = crate::text::inert(String::from_utf8_lossy(response.body()).trim());
+    if !response.status().is_success() {
+        return Err(Failure::Runtime(text));
+    }
+    say(text);
+    Ok(())
+}

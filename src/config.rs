@@ -1,0 +1,198 @@
+//! From flags, variables and a TOML file to validated settings. Every mistake is reported, not just
+//! the first.
+
+mod advice;
+mod findings;
+mod peers;
+mod routes;
+mod sources;
+mod table;
+mod values;
+
+use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+
+use toml::de::DeTable;
+
+use self::{
+    findings::Findings,
+    table::Table,
+    values::{choice, count, duration, size, text},
+};
+pub use self::{
+    findings::{Finding, Severity},
+    routes::describe,
+    sources::{Flags, Sources},
+};
+use crate::{
+    admin, jwks,
+    policy::{fingerprint::Bounds, route::Routes},
+    proxy, server, store, tls, upstream,
+};
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+pub struct Config {
+    pub server: server::Settings,
+    pub admin: admin::Settings,
+    pub upstream: upstream::Settings,
+    pub store: store::Settings,
+    pub jwks: Option<jwks::Settings>,
+    pub proxy: proxy::Settings,
+    pub routes: Routes,
+    pub max_buffered: usize,
+    pub shutdown: Shutdown,
+    pub log: Log,
+    /// The text of each setting in the file that a reload cannot change, by name.
+    pub fixed: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shutdown {
+    pub drain: Duration,
+    /// How long the port stays open after readiness has failed.
+    pub delay: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Log {
+    pub json: bool,
+    pub level: tracing::Level,
+}
+
+/// `value` is present exactly if no finding is an error.
+pub struct Loaded<T> {
+    pub value: Option<T>,
+    pub findings: Vec<Finding>,
+}
+
+pub fn load(sources: &Sources) -> Loaded<Config> {
+    with_file(sources, |root| {
+        let config = read(root, sources);
+        root.reject_unknown();
+        config
+    })
+}
+
+/// Just enough to reach a running proxy, whatever else is wrong or missing.
+pub fn load_admin(sources: &Sources) -> Loaded<admin::Settings> {
+    with_file(sources, |root| Some(root.section("admin", |table| admin(table, sources))))
+}
+
+fn with_file<T>(sources: &Sources, read: impl FnOnce(&mut Table<'_>) -> Option<T>) -> Loaded<T> {
+    let name = sources.file.as_ref().map(|path| path.display().to_string());
+    let text = match sources.read_file() {
+        Ok(text) => text,
+        Err(message) => {
+            let finding = Finding { severity: Severity::Error, place: name, line: None, message };
+            return Loaded { value: None, findings: vec![finding] };
+        }
+    };
+    let findings = Findings::new(name, &text);
+    let (document, mistakes) = DeTable::parse_recoverable(&text);
+    for mistake in &mistakes {
+        findings.syntax(mistake);
+    }
+    let value = read(&mut Table::root(document.get_ref(), &findings));
+    let findings = findings.into_sorted();
+    let sound = findings.iter().all(|finding| finding.severity == Severity::Warning);
+    Loaded { value: value.filter(|_| sound), findings }
+}
+
+fn read(root: &mut Table<'_>, sources: &Sources) -> Option<Config> {
+    let listen = root.layered("listen", sources.listen(), |text| sources.address(text));
+    let mut server =
+        server::Settings::new(listen.unwrap_or(SocketAddr::new(sources.default_host(), 8080)));
+    server.tls = root.section("tls", |table| {
+        let identity = peers::identity(table)?;
+        tls::server(identity).map_err(|message| table.error("key_file", message)).ok()
+    });
+    let admin = root.section("admin", |table| admin(table, sources));
+    if admin.listen == server.listen && admin.listen.port() != 0 {
+        root.error("listen", "the admin port must not be the proxied port; give each its own");
+    }
+
+    let (log, access_log) = root.section("log", |table| log(table, sources));
+    let mut proxy = proxy::Settings {
+        bounds: Bounds { json_depth: 256, decoded: 64 << 20 },
+        max_calls: 16_384,
+        body_timeout: server.stall_timeout,
+        docs_url: root.get("docs_url", text(values::docs_url)),
+        allowed_origins: proxy::AllowedOrigins(root.section("cors", |table| {
+            table.list("allowed_origins", text(values::origin)).unwrap_or_default()
+        })),
+        access_log,
+    };
+    let max_buffered = root.section("limits", |table| limits(table, &mut server, &mut proxy));
+    let shutdown = shutdown(root);
+    let upstream = root.section("upstream", |table| peers::upstream(table, sources));
+    let store = root.section("store", |table| peers::store(table, sources));
+    let has_jwt = root.has("jwt");
+    let jwks = root.section("jwt", |table| has_jwt.then(|| peers::jwks(table)).flatten());
+    let fixed = root.texts(&["defaults", "route"]);
+    let routes = routes::read(root, routes::Context { has_jwt, max_buffered });
+
+    let (upstream, store) = (upstream?, store?);
+    Some(Config {
+        server,
+        admin,
+        upstream,
+        store,
+        jwks,
+        proxy,
+        routes,
+        max_buffered,
+        shutdown,
+        log,
+        fixed,
+    })
+}
+
+fn admin(table: &mut Table<'_>, sources: &Sources) -> admin::Settings {
+    let listen = table.layered("listen", sources.admin(), |text| sources.address(text));
+    let token = table.secret("token_file", sources.variable("ONCEWARD_ADMIN_TOKEN"), values::token);
+    let listen = listen.unwrap_or(SocketAddr::new(sources.default_host(), 9464));
+    admin::Settings { listen, token }
+}
+
+fn log(table: &mut Table<'_>, sources: &Sources) -> (Log, bool) {
+    use tracing::Level;
+    let formats = choice(&[("text", false), ("json", true)]);
+    let levels = choice(&[
+        ("error", Level::ERROR),
+        ("warn", Level::WARN),
+        ("info", Level::INFO),
+        ("debug", Level::DEBUG),
+    ]);
+    let json = table.layered("format", sources.log_format(), formats).unwrap_or(false);
+    let level = table.layered("level", sources.variable("ONCEWARD_LOG_LEVEL"), levels);
+    let access = table.get("access", values::boolean).unwrap_or(false);
+    (Log { json, level: level.unwrap_or(Level::INFO) }, access)
+}
+
+/// Returns `max_buffered`.
+fn limits(
+    table: &mut Table<'_>,
+    server: &mut server::Settings,
+    proxy: &mut proxy::Settings,
+) -> usize {
+    let timeout = || duration(100 * MILLISECOND);
+    table.set("max_header", size(8 << 10..=1 << 20), &mut server.max_header);
+    table.set("max_connections", count(1..=10_000_000), &mut server.max_connections);
+    table.set("max_calls", count(1..=10_000_000), &mut proxy.max_calls);
+    table.set("max_json_depth", count(1..=1000), &mut proxy.bounds.json_depth);
+    table.set("max_decoded", size(1 << 10..=1 << 30), &mut proxy.bounds.decoded);
+    table.set("header_timeout", timeout(), &mut server.header_timeout);
+    table.set("idle_timeout", timeout(), &mut server.idle_timeout);
+    table.set("body_timeout", timeout(), &mut proxy.body_timeout);
+    server.stall_timeout = proxy.body_timeout;
+    table.get("max_buffered", size(1 << 20..=usize::MAX / 2)).unwrap_or(256 << 20)
+}
+
+fn shutdown(root: &mut Table<'_>) -> Shutdown {
+    let drain = root.get("drain", duration(100 * MILLISECOND)).unwrap_or(Duration::from_secs(25));
+    let delay = root.get("drain_delay", duration(Duration::ZERO));
+    if delay.is_some_and(|delay| delay >= drain) {
+        root.error("drain_delay", "it is part of drain; make it shorter, or drain longer");
+    }
+    Shutdown { drain, delay: delay.unwrap_or(Duration::from_secs(2).min(drain / 4)) }
+}

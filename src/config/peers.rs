@@ -1,0 +1,183 @@
+//! The tables about what the proxy connects to: `[upstream]`, `[store]` and `[jwt]`.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use rustls::ClientConfig;
+
+use super::{
+    MILLISECOND, Sources,
+    table::Table,
+    values::{choice, count, duration, text},
+};
+use crate::{
+    jwks,
+    secret::Secret,
+    store::{self, Location, redis},
+    tls,
+    upstream::{self, Protocol},
+};
+
+pub fn upstream(table: &mut Table<'_>, sources: &Sources) -> Option<upstream::Settings> {
+    if !table.has("url") && sources.upstream().is_none() {
+        table.error(
+            "url",
+            "the upstream is not named; pass --upstream http://127.0.0.1:3000, set \
+             ONCEWARD_UPSTREAM, or write url under [upstream]. To look around first: onceward demo",
+        );
+    }
+    let url: Option<upstream::Url> = table.layered("url", sources.upstream(), str::parse);
+    let tls = client_tls(table, url.as_ref().map(|url| url.tls), "https://");
+    let protocols =
+        [("auto", Protocol::Auto), ("http1", Protocol::Http1), ("http2", Protocol::Http2)];
+    let protocol = table.get("protocol", text(choice(&protocols)));
+    let connect_timeout = table.get("connect_timeout", duration(MILLISECOND));
+    let idle_timeout = table.get("idle_timeout", duration(Duration::ZERO));
+
+    let usual = upstream::Settings::new(url?, tls);
+    Some(upstream::Settings {
+        protocol: protocol.unwrap_or(usual.protocol),
+        connect_timeout: connect_timeout.unwrap_or(usual.connect_timeout),
+        idle_timeout: idle_timeout.unwrap_or(usual.idle_timeout),
+        ..usual
+    })
+}
+
+pub fn store(table: &mut Table<'_>, sources: &Sources) -> Option<store::Settings> {
+    let named = table.has("url") || sources.store().is_some();
+    if !named && sources.in_kubernetes() {
+        table.error(
+            "url",
+            "under Kubernetes the store must be named, or each replica would keep records of its \
+             own; set ONCEWARD_STORE to a redis:// URL, or to file:PATH for a single replica",
+        );
+    }
+    let location = table.layered("url", sources.store(), location);
+    let mut location = location.or_else(|| (!named).then(|| Location::File("onceward.db".into())));
+
+    let namespace = table.layered("namespace", sources.variable("ONCEWARD_NAMESPACE"), str::parse);
+    let timeout =
+        table.get("timeout", duration(10 * MILLISECOND)).unwrap_or(Duration::from_secs(1));
+    let cipher = table.secret(
+        "encryption_keys_file",
+        sources.variable("ONCEWARD_ENCRYPTION_KEYS"),
+        str::parse,
+    );
+    let mut secret =
+        |key, variable| table.secret(key, sources.variable(variable), |text| Ok(Secret::new(text)));
+    let password = secret("password_file", "ONCEWARD_STORE_PASSWORD");
+    let sentinel_password = secret("sentinel_password_file", "ONCEWARD_SENTINEL_PASSWORD");
+    let confirm_replicas = table.get("confirm_replicas", count(0..=16)).unwrap_or(0);
+    let wants_tls =
+        location.as_ref().map(|at| matches!(at, Location::Redis(redis) if redis.url.tls));
+    let tls = client_tls(table, wants_tls, "rediss://");
+
+    match &mut location {
+        Some(Location::Redis(redis)) => {
+            redis.url.password = password.or(redis.url.password.take());
+            if redis.url.username.is_some() && redis.url.password.is_none() {
+                let advice = "the URL has a user but no password; write USER:PASSWORD@, or \
+                    :PASSWORD@ for the default user, or set ONCEWARD_STORE_PASSWORD";
+                table.error("url", advice);
+            }
+            (redis.sentinel_password, redis.confirm_replicas, redis.tls) =
+                (sentinel_password, confirm_replicas, tls);
+        }
+        Some(Location::File(_)) if confirm_replicas > 0 => {
+            table.error(
+                "confirm_replicas",
+                "the embedded store has no replicas; name a Redis in url",
+            );
+        }
+        _ => {}
+    }
+    let (namespace, cipher) = (namespace.unwrap_or_default(), cipher.unwrap_or_default());
+    Some(store::Settings { location: location?, namespace, timeout, cipher })
+}
+
+fn location(text: &str) -> Result<Location, String> {
+    match text.strip_prefix("file:").map(|path| path.strip_prefix("//").unwrap_or(path)) {
+        Some("") => Err("the file is not named; write \"file:onceward.db\"".into()),
+        // SQLite gives some names a meaning of their own, such as `:memory:`, but no such path.
+        Some(path) if path.starts_with([':', 'f']) && path.contains(':') => {
+            Ok(Location::File(Path::new(".").join(path)))
+        }
+        Some(path) => Ok(Location::File(path.into())),
+        None => {
+            let settings = redis::Settings {
+                url: text.parse()?,
+                sentinel_password: None,
+                tls: None,
+                confirm_replicas: 0,
+            };
+            Ok(Location::Redis(Box::new(settings)))
+        }
+    }
+}
+
+pub fn jwks(table: &mut Table<'_>) -> Option<jwks::Settings> {
+    let place = |text: &str| match text.contains("://") {
+        true => {
+            let (origin, path) = upstream::Url::of_document(text)?;
+            Ok(jwks::Source::Url(Box::new(upstream::Settings::new(origin, None)), path))
+        }
+        false => {
+            let path = text.strip_prefix("file:").unwrap_or(text);
+            jwks::parse(super::values::file(Path::new(path))?.as_bytes())?;
+            Ok(jwks::Source::File(path.into()))
+        }
+    };
+    let mut source =
+        table.require("jwks", text(place), "\"https://login.example/.well-known/jwks.json\"");
+    let wants_tls = source
+        .as_ref()
+        .map(|source| matches!(source, jwks::Source::Url(origin, _) if origin.url.tls));
+    let tls = client_tls(table, wants_tls, "https://");
+    if let Some(jwks::Source::Url(origin, _)) = &mut source {
+        origin.tls = tls;
+    }
+    let word = || {
+        text(|word| if word.is_empty() { Err("it is empty".into()) } else { Ok(word.to_owned()) })
+    };
+    let issuer = table.require("issuer", word(), "\"https://login.example/\"");
+    let audience = table.list("audience", word());
+    if !table.has("audience") || audience.as_ref().is_some_and(Vec::is_empty) {
+        table.error("audience", "it is missing; add a line like audience = \"payments\"");
+    }
+    let refresh =
+        table.get("refresh", duration(Duration::from_secs(1))).unwrap_or(Duration::from_mins(5));
+    Some(jwks::Settings { source: source?, issuer: issuer?, audience: audience?, refresh })
+}
+
+/// `cert_file` and `key_file`, which come together.
+pub fn identity(table: &mut Table<'_>) -> Option<tls::Identity> {
+    let chain = table.get("cert_file", text(|path| tls::certificates(Path::new(path))));
+    let key = table.get("key_file", text(|path| tls::private_key(Path::new(path))));
+    match (table.has("cert_file"), table.has("key_file")) {
+        (true, false) => table.error("cert_file", "it needs key_file beside it"),
+        (false, true) => table.error("key_file", "it needs cert_file beside it"),
+        _ => {}
+    }
+    chain.zip(key)
+}
+
+/// `wanted` is `None` if the URL itself is wrong.
+fn client_tls(
+    table: &mut Table<'_>,
+    wanted: Option<bool>,
+    scheme: &str,
+) -> Option<Arc<ClientConfig>> {
+    let authorities = table.get("ca_file", text(|path| tls::certificates(Path::new(path))));
+    let identity = identity(table);
+    if wanted? {
+        return tls::client(authorities, identity)
+            .map_err(|message| table.error("ca_file", message))
+            .ok();
+    }
+    for key in ["ca_file", "cert_file"].into_iter().filter(|key| table.has(key)) {
+        table.error(
+            key,
+            format!("the URL does not ask for TLS; start it with {scheme}, or remove this"),
+        );
+    }
+    None
+}

@@ -1,0 +1,98 @@
+//! Content codings (RFC 9110 section 8.4): which ones a client accepts, and how to undo them.
+
+use std::{borrow::Cow, io::Read};
+
+use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+use http::{HeaderMap, HeaderName, header};
+
+/// No real message is wrapped more often, and each layer costs up to the whole limit.
+const MAX_LAYERS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    TooLarge,
+    /// The coding is not known, or the bytes are not in it.
+    Undecodable,
+}
+
+/// The members of a header that is a comma-separated list.
+pub fn list<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let lines = headers.get_all(name).into_iter();
+    let members = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
+    members.map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
+}
+
+fn codings(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    list(headers, &header::CONTENT_ENCODING).filter(|name| !name.eq_ignore_ascii_case(b"identity"))
+}
+
+pub fn is_encoded(headers: &HeaderMap) -> bool {
+    codings(headers).next().is_some()
+}
+
+/// Whether a request accepts every coding of a response. A client that sends no `Accept-Encoding`
+/// is taken to accept none: that is what such clients can really read.
+pub fn accepts(request: &HeaderMap, response: &HeaderMap) -> bool {
+    let wanted = |coding: &[u8]| {
+        list(request, &header::ACCEPT_ENCODING).find_map(|member| {
+            let mut pieces = member.split(|byte| *byte == b';').map(<[u8]>::trim_ascii);
+            pieces.next()?.eq_ignore_ascii_case(coding).then(|| !pieces.any(is_zero_weight))
+        })
+    };
+    codings(response).all(|coding| wanted(coding).or_else(|| wanted(b"*")).unwrap_or(false))
+}
+
+fn is_zero_weight(parameter: &[u8]) -> bool {
+    matches!(parameter, [b'q' | b'Q', b'=', weight @ ..] if weight.iter().all(|c| b"0.".contains(c)))
+}
+
+/// Undoes the codings that `headers` declare, into at most `limit` bytes.
+pub fn decode<'a>(
+    headers: &HeaderMap,
+    body: &'a [u8],
+    limit: usize,
+) -> Result<Cow<'a, [u8]>, Error> {
+    let layers: Vec<_> = codings(headers).take(MAX_LAYERS + 1).collect();
+    if layers.len() > MAX_LAYERS {
+        return Err(Error::Undecodable);
+    }
+    layers.into_iter().rev().try_fold(Cow::Borrowed(body), |body, coding| {
+        if body.is_empty() { Ok(body) } else { undo(coding, &body, limit).map(Cow::Owned) }
+    })
+}
+
+fn undo(coding: &[u8], mut body: &[u8], limit: usize) -> Result<Vec<u8>, Error> {
+    let zlib_header = |&[method, flags]: &[u8; 2]| {
+        method & 0x0F == 8 && u16::from_be_bytes([method, flags]).is_multiple_of(31)
+    };
+    let decoder: Box<dyn Read> = match coding.to_ascii_lowercase().as_slice() {
+        b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(&mut body)),
+        // "deflate" means zlib, but some servers send the bare stream (section 8.4.1.2).
+        b"deflate" if body.first_chunk().is_some_and(zlib_header) => {
+            Box::new(ZlibDecoder::new(&mut body))
+        }
+        b"deflate" => Box::new(DeflateDecoder::new(&mut body)),
+        // This first byte asks for a window of up to 1 GiB, which RFC 7932 does not allow.
+        b"br" if body.first().is_some_and(|byte| byte & 0x7F != 0x11) => {
+            Box::new(brotli_decompressor::Decompressor::new(&mut body, 8192))
+        }
+        b"zstd" => {
+            let mut decoder =
+                zstd::Decoder::with_buffer(&mut body).map_err(|_| Error::Undecodable)?;
+            // RFC 9659 caps the window at 8 MiB.
+            decoder.window_log_max(23).map_err(|_| Error::Undecodable)?;
+            Box::new(decoder)
+        }
+        _ => return Err(Error::Undecodable),
+    };
+    let mut decoded = Vec::new();
+    decoder.take(limit as u64 + 1).read_to_end(&mut decoded).map_err(|_| Error::Undecodable)?;
+    match decoded.len() {
+        length if length > limit => Err(Error::TooLarge),
+        _ if !body.is_empty() => Err(Error::Undecodable),
+        _ => Ok(decoded),
+    }
+}

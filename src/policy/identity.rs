@@ -1,0 +1,137 @@
+//! What makes two requests the same one: the record's id, and the fingerprint stored under it.
+
+use std::{fmt, str::FromStr};
+
+use http::request::Parts;
+
+use super::{
+    caller::Caller,
+    digest::Digest,
+    fingerprint::{Bounds, Content, Fingerprint},
+    key::{self, Key, Search},
+    problem::Problem,
+    route::Policy,
+};
+
+/// Keeps apart the records of services that share a store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Namespace(String);
+
+impl Namespace {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Default for Namespace {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+impl FromStr for Namespace {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // Nothing that Redis reads as a pattern or a hash tag.
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        if (1..=64).contains(&text.len()) && text.bytes().all(plain) {
+            return Ok(Self(text.into()));
+        }
+        Err(format!("{text:?} is not a namespace; write 1 to 64 letters, digits, '.', '_' or '-'"))
+    }
+}
+
+/// The start of the id of every record with one key. With it an operator, who has no caller's
+/// credentials, can still find them.
+pub type KeyPrefix = [u8; 8];
+
+/// Names one record: a digest of namespace and key, then one of namespace, key and caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RecordId {
+    pub digest: [u8; 20],
+    /// Observed routes keep records of their own, which no enforcing route ever reads.
+    pub observed: bool,
+}
+
+impl RecordId {
+    pub fn new(namespace: &Namespace, key: &Key, caller: &Caller) -> Self {
+        let mut hash = key_digest(namespace, key);
+        let mut digest = [0; 20];
+        let (prefix, rest) = digest.split_at_mut(size_of::<KeyPrefix>());
+        prefix.copy_from_slice(&hash.prefix::<8>());
+        rest.copy_from_slice(&hash.field(caller.digest).prefix::<12>());
+        Self { digest, observed: false }
+    }
+
+    pub fn prefix(namespace: &Namespace, key: &Key) -> KeyPrefix {
+        key_digest(namespace, key).prefix()
+    }
+
+    /// The id as it is written in a store's key names, without a formatter's cost.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        const DIGITS: &[u8; 16] = b"0123456789abcdef";
+        let digits = |byte: u8| [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]];
+        out.extend_from_slice(self.digest.map(digits).as_flattened());
+        if self.observed {
+            out.extend_from_slice(b".observed");
+        }
+    }
+}
+
+fn key_digest(namespace: &Namespace, key: &Key) -> Digest {
+    let mut digest = Digest::new("onceward/record/1");
+    digest.field(namespace.as_str()).field(key.as_bytes());
+    digest
+}
+
+impl fmt::Display for RecordId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = Vec::new();
+        self.write(&mut text);
+        f.write_str(&String::from_utf8_lossy(&text))
+    }
+}
+
+/// Reads the id of an enforced record.
+impl FromStr for RecordId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut digest = [0; 20];
+        match hex::decode_to_slice(text, &mut digest) {
+            Ok(()) => Ok(Self { digest, observed: false }),
+            Err(_) => Err("a record id is 40 hexadecimal digits".into()),
+        }
+    }
+}
+
+/// The key and the fingerprint of a request that has been read whole, or `None` if it has no key.
+pub fn examine(
+    policy: &Policy,
+    bounds: Bounds,
+    head: &Parts,
+    body: &[u8],
+    search: Search,
+) -> Result<Option<(Key, Fingerprint)>, Problem> {
+    let content = Content::new(&head.headers, body, bounds);
+    let search = match search {
+        Search::NeedsBody => {
+            content.check()?;
+            key::search(&policy.key, head, Some(&content))?
+        }
+        settled => settled,
+    };
+    let fingerprint = || Fingerprint::new(&policy.fingerprint, head, &content);
+    Ok(match search {
+        Search::Found(key) => Some((key, fingerprint()?)),
+        Search::Derived => {
+            let fingerprint = fingerprint()?;
+            Some((Key::new(hex::encode(fingerprint.0).as_bytes())?, fingerprint))
+        }
+        Search::NeedsBody | Search::Absent => None,
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,169 @@
+//! Everything the proxy can answer in its own name: status, code and advice.
+
+use std::borrow::Cow;
+
+use bytesize::ByteSize;
+use http::{HeaderValue, StatusCode};
+
+/// Whether the client may send the same request again without risking a second effect that its
+/// route does not allow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retry {
+    Safe,
+    Unsafe,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Problem {
+    /// Names the places where the key was looked for.
+    KeyMissing(String),
+    KeyInvalid(&'static str),
+    /// Names the absent source.
+    CallerMissing(String),
+    BodyInvalid(&'static str),
+    RequestInvalid(&'static str),
+    CallerUnverified(&'static str),
+    EncodingNotAcceptable,
+    RequestTimeout(Retry),
+    InProgress,
+    OutcomeUnknown,
+    ResponseNotRetained {
+        status: StatusCode,
+        location: Option<HeaderValue>,
+    },
+    RequestTooLarge {
+        limit: usize,
+    },
+    KeyReused,
+    UpstreamUnreachable,
+    UpstreamBroken(Retry),
+    StoreUnavailable,
+    RecordUnreadable,
+    JwksUnavailable,
+    Overloaded,
+    VerifyFailed,
+    UpstreamTimeout(Retry),
+}
+
+/// The fixed part of a problem's answer.
+pub struct Kind {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub title: &'static str,
+}
+
+impl Problem {
+    pub fn kind(&self) -> Kind {
+        use StatusCode as S;
+        #[rustfmt::skip]
+        let (status, code, title) = match self {
+            Self::KeyMissing(_) => (S::BAD_REQUEST, "key-missing", "An idempotency key is required"),
+            Self::KeyInvalid(_) => (S::BAD_REQUEST, "key-invalid", "The idempotency key is not valid"),
+            Self::CallerMissing(_) => (S::BAD_REQUEST, "caller-missing", "The caller is not named"),
+            Self::BodyInvalid(_) => (S::BAD_REQUEST, "body-invalid", "The request body cannot be used"),
+            Self::RequestInvalid(_) => (S::BAD_REQUEST, "request-invalid", "The request cannot be forwarded"),
+            Self::CallerUnverified(_) => (S::UNAUTHORIZED, "caller-unverified", "The caller's token was not accepted"),
+            Self::EncodingNotAcceptable => (S::NOT_ACCEPTABLE, "encoding-not-acceptable", "The response cannot be decoded"),
+            Self::RequestTimeout(_) => (S::REQUEST_TIMEOUT, "request-timeout", "The request arrived too slowly"),
+            Self::InProgress => (S::CONFLICT, "in-progress", "The first request is still running"),
+            Self::OutcomeUnknown => (S::CONFLICT, "outcome-unknown", "The first request's outcome is unknown"),
+            Self::ResponseNotRetained { .. } => (S::GONE, "response-not-retained", "The response was not kept"),
+            Self::RequestTooLarge { .. } => (S::PAYLOAD_TOO_LARGE, "request-too-large", "The request is too large"),
+            Self::KeyReused => (S::UNPROCESSABLE_ENTITY, "key-reused", "The key belongs to another request"),
+            Self::UpstreamUnreachable => (S::BAD_GATEWAY, "upstream-unreachable", "The service cannot be reached"),
+            Self::UpstreamBroken(_) => (S::BAD_GATEWAY, "upstream-broken", "The service did not finish its answer"),
+            Self::StoreUnavailable => (S::SERVICE_UNAVAILABLE, "store-unavailable", "The key cannot be checked"),
+            Self::RecordUnreadable => (S::SERVICE_UNAVAILABLE, "record-unreadable", "The key's record cannot be read"),
+            Self::JwksUnavailable => (S::SERVICE_UNAVAILABLE, "jwks-unavailable", "The token cannot be checked"),
+            Self::Overloaded => (S::SERVICE_UNAVAILABLE, "overloaded", "The proxy is at a limit"),
+            Self::VerifyFailed => (S::SERVICE_UNAVAILABLE, "verify-failed", "The first request cannot be looked up"),
+            Self::UpstreamTimeout(_) => (S::GATEWAY_TIMEOUT, "upstream-timeout", "The service has not answered yet"),
+        };
+        Kind { status, code, title }
+    }
+
+    pub fn retryable(&self) -> bool {
+        match self {
+            Self::InProgress
+            | Self::UpstreamUnreachable
+            | Self::StoreUnavailable
+            | Self::JwksUnavailable
+            | Self::Overloaded
+            | Self::VerifyFailed => true,
+            Self::RequestTimeout(retry)
+            | Self::UpstreamBroken(retry)
+            | Self::UpstreamTimeout(retry) => *retry == Retry::Safe,
+            Self::KeyMissing(_)
+            | Self::KeyInvalid(_)
+            | Self::CallerMissing(_)
+            | Self::BodyInvalid(_)
+            | Self::RequestInvalid(_)
+            | Self::CallerUnverified(_)
+            | Self::EncodingNotAcceptable
+            | Self::OutcomeUnknown
+            | Self::ResponseNotRetained { .. }
+            | Self::RequestTooLarge { .. }
+            | Self::KeyReused
+            | Self::RecordUnreadable => false,
+        }
+    }
+
+    /// What happened and what to do. It never holds a cause, an address or the client's own text.
+    pub fn detail(&self) -> Cow<'static, str> {
+        let fixed = match self {
+            Self::KeyMissing(places) => {
+                return format!("Send a unique key in {places}, and the same one on each retry.")
+                    .into();
+            }
+            Self::CallerMissing(source) => {
+                return format!("This route tells callers apart by {source}, which is absent.")
+                    .into();
+            }
+            Self::ResponseNotRetained { status, .. } => {
+                let status = status.as_u16();
+                return format!("The request ran and got {status}, with a body too large to keep.")
+                    .into();
+            }
+            Self::RequestTooLarge { limit } => {
+                let limit = ByteSize::b(*limit as u64);
+                return format!("The body is over the limit of {limit}. Nothing was run.").into();
+            }
+            Self::KeyInvalid(why)
+            | Self::BodyInvalid(why)
+            | Self::RequestInvalid(why)
+            | Self::CallerUnverified(why) => why,
+            Self::EncodingNotAcceptable => {
+                "The request ran. Send the first try's Accept-Encoding to get its response."
+            }
+            Self::RequestTimeout(Retry::Safe) => "Nothing was run. Send the request again.",
+            Self::InProgress => "Retry with the same key to get its response.",
+            Self::OutcomeUnknown => {
+                "It may have taken effect. It will not run again until an operator settles it."
+            }
+            Self::KeyReused => {
+                "It was first used with another method, path, query or body. Use a new key."
+            }
+            Self::UpstreamUnreachable | Self::Overloaded | Self::JwksUnavailable => {
+                "This request was not forwarded. Send it again shortly."
+            }
+            Self::StoreUnavailable | Self::VerifyFailed => {
+                "This request was not forwarded. Retry with the same key."
+            }
+            Self::RecordUnreadable => {
+                "The request may have run, so it will not run again. Ask the service's operator."
+            }
+            Self::UpstreamBroken(Retry::Safe) => {
+                "The request may have taken effect. Retry with the same key."
+            }
+            Self::UpstreamTimeout(Retry::Safe) => {
+                "The request may still be running. Retry with the same key to get its response."
+            }
+            Self::RequestTimeout(Retry::Unsafe)
+            | Self::UpstreamBroken(Retry::Unsafe)
+            | Self::UpstreamTimeout(Retry::Unsafe) => {
+                "The request may have taken effect. Find out before you send it again."
+            }
+        };
+        fixed.into()
+    }
+}

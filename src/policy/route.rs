@@ -1,0 +1,217 @@
+//! Routes, and the policy that each one applies.
+
+use std::{collections::BTreeSet, fmt, str::FromStr, time::Duration};
+
+use http::{HeaderName, Method, uri::PathAndQuery};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::{
+    caller::{Scope, Source},
+    fingerprint,
+    key::{Key, KeySource},
+    problem::Retry,
+    router::{Pattern, Router},
+    status::StatusSet,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Enforce,
+    Observe,
+    Off,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OnUnknown {
+    Retry,
+    Hold,
+    Verify(VerifyUrl),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnStoreError {
+    Reject,
+    Forward,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub methods: Vec<Method>,
+    pub mode: Mode,
+    pub require_key: bool,
+    pub key: Vec<KeySource>,
+    pub scope: Scope,
+    pub fingerprint: fingerprint::Rules,
+    pub omit_headers: Vec<HeaderName>,
+    pub lease: Duration,
+    pub retention: Duration,
+    pub retry_after: Duration,
+    pub wait: Duration,
+    pub timeout: Duration,
+    pub deadline: Duration,
+    pub release_on: StatusSet,
+    pub unknown_on: StatusSet,
+    pub on_unknown: OnUnknown,
+    pub on_store_error: OnStoreError,
+    pub max_request: usize,
+    pub max_response: usize,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let released = [301, 307, 308, 401, 403, 408, 409, 425, 429].map(|status| status..=status);
+        Self {
+            methods: vec![Method::POST, Method::PUT, Method::PATCH, Method::DELETE],
+            mode: Mode::Enforce,
+            require_key: false,
+            key: vec![KeySource::Header(HeaderName::from_static("idempotency-key"))],
+            scope: Scope::new(vec![Source::Credentials]),
+            fingerprint: fingerprint::Rules::default(),
+            omit_headers: Vec::new(),
+            lease: Duration::from_secs(30),
+            retention: Duration::from_hours(24),
+            retry_after: Duration::from_secs(1),
+            wait: Duration::ZERO,
+            timeout: Duration::from_secs(60),
+            deadline: Duration::from_mins(10),
+            release_on: StatusSet::of([500..=599].into_iter().chain(released)),
+            unknown_on: OnUnknown::Retry.default_statuses(),
+            on_unknown: OnUnknown::Retry,
+            on_store_error: OnStoreError::Reject,
+            max_request: 10 << 20,
+            max_response: 10 << 20,
+        }
+    }
+}
+
+impl Policy {
+    /// `Retry-After` in whole seconds, rounded up, and at least 1.
+    pub fn retry_after_seconds(&self) -> u64 {
+        (self.retry_after.as_secs() + u64::from(self.retry_after.subsec_nanos() > 0)).max(1)
+    }
+
+    /// Whether requests get the same record id and fingerprint under both policies.
+    fn identifies_like(&self, other: &Self) -> bool {
+        self.key == other.key && self.scope == other.scope && self.fingerprint == other.fingerprint
+    }
+}
+
+impl OnUnknown {
+    /// `unknown_on` where it is not set. 503 means that the work was not begun.
+    pub fn default_statuses(&self) -> StatusSet {
+        match self {
+            Self::Retry => StatusSet::default(),
+            Self::Hold | Self::Verify(_) => StatusSet::of([500..=502, 504..=599]),
+        }
+    }
+
+    /// The advice for a client whose call has just been lost.
+    pub fn advice(&self) -> Retry {
+        if *self == Self::Hold { Retry::Unsafe } else { Retry::Safe }
+    }
+}
+
+/// A path on the upstream with `{key}` in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VerifyUrl(String);
+
+impl VerifyUrl {
+    /// `None` if no spelling keeps `key` one segment: servers resolve `..` even when it is escaped.
+    pub fn for_key(&self, key: &Key) -> Option<PathAndQuery> {
+        const RESERVED: &AsciiSet =
+            &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+        let url = self.0.replace("{key}", &percent_encode(key.as_bytes(), RESERVED).to_string());
+        let url: PathAndQuery = url.parse().ok()?;
+        let dotted = url.path().split('/').any(|segment| matches!(segment, "." | ".."));
+        (!dotted).then_some(url)
+    }
+}
+
+impl FromStr for VerifyUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let filled = text.replace("{key}", "key");
+        let plain = !filled.contains(['{', '}', '#']) && !filled.contains("/.");
+        if text.starts_with('/')
+            && filled != text
+            && plain
+            && filled.parse::<PathAndQuery>().is_ok()
+        {
+            return Ok(Self(text.into()));
+        }
+        Err(format!(
+            "{text:?} is not a path on the upstream with {{key}} in it; \
+             write one like \"/charges/by-key/{{key}}\""
+        ))
+    }
+}
+
+impl fmt::Display for VerifyUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub name: String,
+    pub path: Pattern,
+    pub policy: Policy,
+}
+
+/// The routes in file order, and the policy of requests that match none.
+#[derive(Clone, Debug)]
+pub struct Routes {
+    listed: Vec<Route>,
+    defaults: Policy,
+    router: Router,
+}
+
+impl Routes {
+    /// The name under which unmatched requests are counted.
+    pub const DEFAULT: &str = "default";
+
+    pub fn new(listed: Vec<Route>, defaults: Policy) -> Self {
+        let router = Router::new(listed.iter().map(|route| &route.path));
+        Self { listed, defaults, router }
+    }
+
+    pub fn listed(&self) -> &[Route] {
+        &self.listed
+    }
+
+    /// Every name and policy, the defaults last.
+    pub fn policies(&self) -> impl Iterator<Item = (&str, &Policy)> {
+        let listed = self.listed.iter().map(|route| (route.name.as_str(), &route.policy));
+        listed.chain([(Self::DEFAULT, &self.defaults)])
+    }
+
+    /// The position in [`Self::policies`] of the one that applies.
+    pub fn position(&self, method: &Method, path: &str) -> usize {
+        if self.listed.is_empty() {
+            return 0;
+        }
+        let accept = |position: usize| self.listed[position].policy.methods.contains(method);
+        self.router.find(path, accept).unwrap_or(self.listed.len())
+    }
+
+    /// The names of the routes, here or in `other`, whose requests the two identify differently.
+    pub fn identified_otherwise<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
+        let differs = |route: &&Route| {
+            let mut methods = route.policy.methods.iter();
+            methods.any(|m| {
+                !self.covering(m, &route.path).identifies_like(other.covering(m, &route.path))
+            })
+        };
+        let listed = self.listed.iter().chain(&other.listed).filter(differs);
+        let unmatched = (!self.defaults.identifies_like(&other.defaults)).then_some(Self::DEFAULT);
+        listed.map(|route| route.name.as_str()).chain(unmatched).collect()
+    }
+
+    fn covering(&self, method: &Method, path: &Pattern) -> &Policy {
+        let covers =
+            |route: &&Route| route.path.covers(path) && route.policy.methods.contains(method);
+        self.listed.iter().find(covers).map_or(&self.defaults, |route| &route.policy)
+    }
+}

@@ -1,0 +1,153 @@
+//! Path patterns, and a tree that finds the first one to match in time that does not grow with
+//! their number.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
+
+use super::path;
+
+/// A route's `path`, such as `/v1/accounts/{id}/charges` or `/v1/{*rest}`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    text: String,
+    steps: Vec<Step>,
+    /// Ends in `{*rest}`, which matches any number of further segments, none included.
+    subtree: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Step {
+    Literal(Vec<u8>),
+    Parameter(Affixes),
+}
+
+/// The fixed text around a parameter, as in `{name}:cancel`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Affixes {
+    prefix: Vec<u8>,
+    suffix: Vec<u8>,
+}
+
+impl Affixes {
+    fn matches(&self, segment: &[u8]) -> bool {
+        segment.len() > self.prefix.len() + self.suffix.len()
+            && segment.starts_with(&self.prefix)
+            && segment.ends_with(&self.suffix)
+    }
+}
+
+impl Pattern {
+    /// Whether this matches every path that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let lengths = match self.subtree {
+            true => self.steps.len() <= other.steps.len(),
+            false => self.steps.len() == other.steps.len() && !other.subtree,
+        };
+        lengths
+            && self.steps.iter().zip(&other.steps).all(|steps| match steps {
+                (Step::Parameter(wide), Step::Literal(text)) => wide.matches(text),
+                (Step::Parameter(wide), Step::Parameter(narrow)) => {
+                    narrow.prefix.starts_with(&wide.prefix) && narrow.suffix.ends_with(&wide.suffix)
+                }
+                (literal, step) => literal == step,
+            })
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let wrong = |advice: &str| Err(format!("{text:?} is not a route path; {advice}"));
+        if !text.starts_with('/') {
+            return wrong("start it with \"/\"");
+        }
+        if text.contains(['?', '#']) {
+            return wrong("leave out the query, which routes do not match");
+        }
+        let (mut steps, mut subtree) = (Vec::new(), false);
+        for segment in path::strict(text) {
+            let pieces: Vec<_> = segment.split(|byte| matches!(byte, b'{' | b'}')).collect();
+            let braces = segment.iter().filter(|byte| matches!(byte, b'{' | b'}'));
+            match pieces[..] {
+                _ if subtree => return wrong("put {*rest} at the end"),
+                [[b':', ..]] => return wrong("write a parameter as {name}"),
+                [literal] if literal.contains(&b'*') => {
+                    return wrong("write {name} for one segment, or {*rest} for a subtree");
+                }
+                [literal] => steps.push(Step::Literal(literal.to_vec())),
+                _ if !braces.eq(b"{}") => return wrong("give a segment at most one {name}"),
+                [[], [b'*', ..], []] => subtree = true,
+                [prefix, [first, ..], suffix] if *first != b'*' => {
+                    let (prefix, suffix) = (prefix.to_vec(), suffix.to_vec());
+                    steps.push(Step::Parameter(Affixes { prefix, suffix }));
+                }
+                _ => return wrong("write {name}, or {*rest} as a segment of its own"),
+            }
+        }
+        Ok(Self { text: text.into(), steps, subtree })
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// Patterns, known by their position in the file.
+#[derive(Clone, Debug, Default)]
+pub struct Router {
+    literals: BTreeMap<Vec<u8>, Router>,
+    parameters: Vec<(Affixes, Router)>,
+    ends: Vec<usize>,
+    subtrees: Vec<usize>,
+}
+
+impl Router {
+    pub fn new<'a>(patterns: impl Iterator<Item = &'a Pattern>) -> Self {
+        let mut root = Self::default();
+        for (position, pattern) in patterns.enumerate() {
+            let node = pattern.steps.iter().fold(&mut root, Self::child);
+            if pattern.subtree { &mut node.subtrees } else { &mut node.ends }.push(position);
+        }
+        root
+    }
+
+    /// The position of the first pattern that matches any reading of `path` and that `accept`s.
+    pub fn find(&self, path: &str, accept: impl Fn(usize) -> bool) -> Option<usize> {
+        let strict = self.first(&path::strict(path), &accept);
+        let lenient = path::lenient(path).and_then(|segments| self.first(&segments, &accept));
+        strict.into_iter().chain(lenient).min()
+    }
+
+    fn first(&self, segments: &[Cow<'_, [u8]>], accept: &impl Fn(usize) -> bool) -> Option<usize> {
+        let among = |positions: &[usize]| positions.iter().copied().find(|&at| accept(at));
+        let deeper = match segments.split_first() {
+            None => among(&self.ends),
+            Some((segment, rest)) => {
+                let parameters = self.parameters.iter().filter(|(ends, _)| ends.matches(segment));
+                let children = parameters.map(|(_, child)| child);
+                let children = children.chain(self.literals.get(&**segment));
+                children.filter_map(|child| child.first(rest, accept)).min()
+            }
+        };
+        deeper.into_iter().chain(among(&self.subtrees)).min()
+    }
+
+    fn child(&mut self, step: &Step) -> &mut Self {
+        match step {
+            Step::Literal(text) => self.literals.entry(text.clone()).or_default(),
+            Step::Parameter(affixes) => {
+                let known = self.parameters.iter().position(|(known, _)| known == affixes);
+                let index = known.unwrap_or_else(|| {
+                    self.parameters.push((affixes.clone(), Self::default()));
+                    self.parameters.len() - 1
+                });
+                &mut self.parameters[index].1
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

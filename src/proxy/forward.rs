@@ -1,0 +1,167 @@
+//! What an intermediary must change in the messages that it forwards (RFC 9110 section 7.6).
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Version, header,
+    request::Parts,
+    uri::{Authority, PathAndQuery},
+};
+use smallvec::SmallVec;
+
+use crate::{
+    policy::{coding::list, path, problem::Problem},
+    server::Peer,
+    upstream::Url,
+};
+
+pub const ATTEMPT: HeaderName = HeaderName::from_static("idempotency-attempt");
+pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+pub const UNPROTECTED: HeaderName = HeaderName::from_static("idempotency-unprotected");
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// Turns a request's head as received into the head to send. It runs before the request is
+/// identified, so that the proxy and the upstream judge the same headers.
+pub fn prepare(head: &mut Parts, peer: &Peer, upstream: &Url) -> Result<(), Problem> {
+    let invalid = |why| Err(Problem::RequestInvalid(why));
+    if head.method == Method::CONNECT {
+        return invalid("CONNECT is not supported.");
+    }
+    if upstream.has_base() && path::escapes_root(head.uri.path()) {
+        return invalid("The path climbs above the root.");
+    }
+    if has_transfer_coding(&head.headers) {
+        return invalid("No transfer coding but chunked is supported.");
+    }
+
+    let has =
+        |name, token: &[u8]| list(&head.headers, &name).any(|t| t.eq_ignore_ascii_case(token));
+    let trailers = has(header::TE, b"trailers");
+    let websocket = head.version == Version::HTTP_11
+        && has(header::UPGRADE, b"websocket")
+        && has(header::CONNECTION, b"upgrade");
+    let host = host(head)?;
+
+    let (headers, text) = (&mut head.headers, HeaderValue::from_static);
+    // `Expect` is answered here, when the body is first read.
+    strip(headers, |name| name == header::EXPECT || is_ours(name));
+    headers.reserve(4);
+    if trailers {
+        headers.insert(header::TE, text("trailers"));
+    }
+    if websocket {
+        headers.insert(header::CONNECTION, text("upgrade"));
+        headers.insert(header::UPGRADE, text("websocket"));
+    }
+    if head.version == Version::HTTP_2 && headers.contains_key(header::COOKIE) {
+        // RFC 9113 section 8.2.3.
+        join(headers, header::COOKIE, b"; ", None);
+    }
+    if let Some(host) = host {
+        headers.entry(FORWARDED_HOST).or_insert_with(|| host.clone());
+        headers.insert(header::HOST, host);
+    }
+    headers.entry(FORWARDED_PROTO).or_insert(text(if peer.tls { "https" } else { "http" }));
+    join(headers, FORWARDED_FOR, b", ", Some(peer.ip.clone()));
+    let via = match head.version {
+        Version::HTTP_10 => text("1.0 onceward"),
+        Version::HTTP_2 => text("2 onceward"),
+        _ => text("1.1 onceward"),
+    };
+    join(headers, header::VIA, b", ", Some(via));
+    Ok(())
+}
+
+/// Counts `Max-Forwards` down (section 7.6.2). True if the request must end here.
+pub fn is_last_hop<B>(request: &mut Request<B>) -> bool {
+    if request.method() != Method::OPTIONS && request.method() != Method::TRACE {
+        return false;
+    }
+    let Some(value) = request.headers_mut().get_mut(header::MAX_FORWARDS) else { return false };
+    match value.to_str().ok().and_then(|hops| hops.parse::<u64>().ok()) {
+        Some(0) => return true,
+        Some(hops) => *value = (hops - 1).into(),
+        None => {}
+    }
+    false
+}
+
+/// hyper undoes `chunked` only. Any other coding would be passed on as if it were the content.
+pub fn has_transfer_coding(headers: &HeaderMap) -> bool {
+    let mut codings = list(headers, &header::TRANSFER_ENCODING);
+    codings.next().is_some_and(|first| !first.eq_ignore_ascii_case(b"chunked"))
+        || codings.next().is_some()
+}
+
+/// Removes the fields that concern one connection only (section 7.6.1), and those that `also` picks.
+pub fn strip(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
+    let named: SmallVec<[&[u8]; 4]> = list(headers, &header::CONNECTION).collect();
+    let chunked = headers.contains_key(header::TRANSFER_ENCODING);
+    let goes = |name: &&HeaderName| match name.as_str() {
+        "connection"
+        | "keep-alive"
+        | "proxy-connection"
+        | "te"
+        | "transfer-encoding"
+        | "upgrade"
+        | "proxy-authenticate"
+        | "proxy-authorization" => true,
+        // RFC 9112 section 6.3.
+        "content-length" => chunked,
+        text => also(name) || named.iter().any(|named| named.eq_ignore_ascii_case(text.as_bytes())),
+    };
+    let doomed: SmallVec<[HeaderName; 4]> = headers.keys().filter(goes).cloned().collect();
+    drop(named);
+    for name in doomed {
+        headers.remove(name);
+    }
+}
+
+/// CGI and WSGI servers read `_` in a name as `-`, so that spelling would forge one just as well.
+pub fn is_ours(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    let spelled = |ours: HeaderName| name.replace('_', "-") == ours.as_str();
+    name.starts_with("idempoten")
+        && name != "idempotency-key"
+        && [ATTEMPT, REPLAYED, UNPROTECTED].into_iter().any(spelled)
+}
+
+/// Takes the authority out of the target, where it beats `Host` (RFC 9112 section 3.2).
+fn host(head: &mut Parts) -> Result<Option<HeaderValue>, Problem> {
+    const UNCLEAR: Problem =
+        Problem::RequestInvalid("The request must name exactly one valid host.");
+    let mut hosts = head.headers.get_all(header::HOST).iter();
+    let host = match (head.uri.authority(), hosts.next(), hosts.next()) {
+        (_, _, Some(_)) => return Err(UNCLEAR),
+        (Some(authority), ..) => {
+            let host = HeaderValue::from_str(authority.as_str()).map_err(|_| UNCLEAR)?;
+            let path =
+                head.uri.path_and_query().filter(|path| path.as_str().starts_with(['/', '*']));
+            let query = || format!("/?{}", head.uri.query()?).parse().ok();
+            head.uri =
+                path.cloned().or_else(query).unwrap_or(PathAndQuery::from_static("/")).into();
+            host
+        }
+        (None, Some(host), _) => host.clone(),
+        (None, None, _) if head.version == Version::HTTP_11 => return Err(UNCLEAR),
+        (None, None, _) => return Ok(None),
+    };
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-:".contains(byte);
+    let valid = host.as_bytes().iter().all(plain)
+        || !host.as_bytes().contains(&b'@') && Authority::try_from(host.as_bytes()).is_ok();
+    if valid { Ok(Some(host)) } else { Err(UNCLEAR) }
+}
+
+/// Leaves one line with all of a field's values, and `last` after them. Many servers read only one.
+fn join(headers: &mut HeaderMap, name: HeaderName, separator: &[u8], last: Option<HeaderValue>) {
+    match headers.entry(name) {
+        header::Entry::Vacant(entry) => _ = last.map(|last| entry.insert(last)),
+        header::Entry::Occupied(mut entry) => {
+            let values: Vec<_> = entry.iter().chain(&last).map(HeaderValue::as_bytes).collect();
+            if let Ok(joined) = HeaderValue::from_bytes(&values.join(separator)) {
+                entry.insert(joined);
+            }
+        }
+    }
+}

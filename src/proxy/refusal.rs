@@ -1,0 +1,88 @@
+//! A [`Problem`] as a response: RFC 9457 JSON, or a status for gRPC.
+
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde_json::json;
+
+use super::{cors, exchange::Exchange, forward::REPLAYED};
+use crate::{
+    body::{Body, respond},
+    policy::{grpc, problem::Problem},
+};
+
+/// The OpenAI, Anthropic and Stripe SDKs obey these before their own rules.
+const SHOULD_RETRY: [HeaderName; 2] =
+    [HeaderName::from_static("x-should-retry"), HeaderName::from_static("stripe-should-retry")];
+const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+
+pub fn render(problem: &Problem, exchange: &Exchange) -> Response<Body> {
+    let retry_after = problem.retryable().then(|| exchange.route.policy.retry_after_seconds());
+    let mut response = match exchange.is_grpc {
+        true => as_grpc(problem, retry_after),
+        false => as_json(problem, exchange, retry_after),
+    };
+    let (headers, text) = (response.headers_mut(), HeaderValue::from_static);
+    headers.insert(header::CACHE_CONTROL, text("no-store"));
+    headers.extend(retry_after.map(|seconds| (header::RETRY_AFTER, seconds.into())));
+    for name in SHOULD_RETRY {
+        headers.insert(name, text(if problem.retryable() { "true" } else { "false" }));
+    }
+    match problem {
+        Problem::CallerUnverified(_) => {
+            _ = headers.insert(header::WWW_AUTHENTICATE, text("Bearer"))
+        }
+        Problem::ResponseNotRetained { location, .. } => {
+            headers.insert(REPLAYED, text("true"));
+            headers.extend(location.clone().map(|location| (header::LOCATION, location)));
+        }
+        _ => {}
+    }
+    cors::expose(headers, exchange.origin.as_ref());
+    response
+}
+
+fn as_json(problem: &Problem, exchange: &Exchange, retry_after: Option<u64>) -> Response<Body> {
+    let (kind, detail) = (problem.kind(), problem.detail());
+    let (code, retryable) = (kind.code, problem.retryable());
+    let identifier = match &exchange.proxy.settings.docs_url {
+        Some(url) => format!("{url}#{code}"),
+        None => format!("urn:onceward:{code}"),
+    };
+    let mut body = json!({
+        "type": identifier, "title": kind.title, "status": kind.status.as_u16(), "detail": detail,
+        "code": code, "retryable": retryable,
+    });
+    // Without `error`, stripe-node takes any JSON body for a success, whatever the status.
+    let mut error = json!({
+        "type": "idempotency_error", "code": code, "message": format!("{}. {detail}", kind.title),
+        "retryable": retryable,
+    });
+    if let Some(seconds) = retry_after {
+        (body["retry_after"], error["retry_after"]) = (seconds.into(), seconds.into());
+    }
+    if let Problem::ResponseNotRetained { status, location } = problem {
+        body["original_status"] = status.as_u16().into();
+        if let Some(location) = location {
+            body["location"] = String::from_utf8_lossy(location.as_bytes()).into();
+        }
+    }
+    if let Some(record) = exchange.record {
+        body["record"] = record.to_string().into();
+    }
+    body["error"] = error;
+    respond(kind.status, "application/problem+json", format!("{body}\n"))
+}
+
+/// A "trailers-only" response: gRPC clients read no body of an error.
+fn as_grpc(problem: &Problem, retry_after: Option<u64>) -> Response<Body> {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    let mut response = respond(StatusCode::OK, "application/grpc", Body::default());
+    let kind = problem.kind();
+    let message = format!("{}: {}. {}", kind.code, kind.title, problem.detail());
+    let message = HeaderValue::try_from(utf8_percent_encode(&message, ESCAPED).to_string());
+    let headers = response.headers_mut();
+    headers.insert(grpc::STATUS, grpc::code(problem).into());
+    headers.extend(message.ok().map(|message| (grpc::MESSAGE, message)));
+    headers.extend(retry_after.map(|seconds| (GRPC_PUSHBACK, (seconds * 1000).into())));
+    response
+}

@@ -1,0 +1,210 @@
+//! A request's body: streamed to the upstream, or read whole before a claim.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, header, request::Parts};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming, SizeHint};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{exchange::Exchange, forward, observe::Tap, passthrough::Through};
+use crate::{
+    body::{Body, Polled},
+    meter::{Budget, Share},
+    metrics::Outcome,
+    policy::problem::{Problem, Retry},
+};
+
+/// A body that trickles in more slowly than this, in bytes a second, holds its buffer too long.
+const MIN_RATE: usize = 4 << 10;
+/// How long the rest of a refused body is read. Closing with bytes unread would reset the
+/// connection, and the client might never see why it was refused.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub const CUT_OFF: Problem =
+    Problem::BodyInvalid("The body ended early, or its framing is broken.");
+
+pub struct Upload {
+    /// `None` once it has ended.
+    body: Option<Incoming>,
+    /// The client waits for `100 Continue`, which hyper sends when the body is first read.
+    held_back: bool,
+    progress: Option<Progress>,
+    pub tap: Option<Box<Tap>>,
+}
+
+/// How a streamed body is getting on, which decides who is to blame for a delay or a failure.
+#[derive(Clone)]
+pub struct Progress(Arc<Mutex<(Flow, Instant)>>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    AwaitsUpstream,
+    AwaitsClient,
+    Broken,
+}
+
+impl Progress {
+    /// The state, and when the last piece moved.
+    pub fn get(&self) -> (Flow, Instant) {
+        *self.0.lock()
+    }
+}
+
+impl Upload {
+    pub fn new(body: Incoming, head: &Parts) -> Self {
+        let body = Some(body).filter(|body| !body.is_end_stream());
+        let held_back = body.is_some() && head.headers.contains_key(header::EXPECT);
+        Self { body, held_back, progress: None, tap: None }
+    }
+
+    pub fn through(mut self, mut head: Parts, outcome: Outcome) -> Through {
+        if self.body.is_none() {
+            self.tap.take().into_iter().for_each(|tap| tap.finish());
+            return Through::whole(Request::from_parts(head, Body::default()), outcome);
+        }
+        if self.size_hint().exact().is_none() {
+            // Without it, hyper would send a GET as if it had no body.
+            head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        let progress = Progress(Arc::new(Mutex::new((Flow::AwaitsUpstream, Instant::now()))));
+        self.progress = Some(progress.clone());
+        Through {
+            request: Request::from_parts(head, Body::stream(self)),
+            progress: Some(progress),
+            outcome,
+        }
+    }
+
+    /// Reads the body and its trailers. The bytes count against the budget until they are dropped.
+    pub async fn read(&mut self, exchange: &Exchange) -> Result<(Bytes, HeaderMap), Problem> {
+        let (proxy, limit) = (&exchange.proxy, exchange.route.policy.max_request);
+        let refuse = |full| match full {
+            Full::Limit => Problem::RequestTooLarge { limit },
+            Full::Budget => proxy.overloaded("max_buffered"),
+        };
+        let expected = self.size_hint().lower().try_into().unwrap_or(usize::MAX);
+        let mut buffer = Buffer::new(&proxy.services.budget, expected, limit).map_err(refuse)?;
+        let mut trailers = HeaderMap::new();
+
+        let (patience, started) = (proxy.settings.body_timeout, Instant::now());
+        while !self.is_end_stream() {
+            let earned = Duration::from_secs((buffer.bytes.len() / MIN_RATE) as u64);
+            let deadline = (started + earned).min(Instant::now()) + patience;
+            let frame = timeout_at(deadline, self.frame()).await;
+            let Some(frame) = frame.map_err(|_| Problem::RequestTimeout(Retry::Safe))? else {
+                break;
+            };
+            match frame.map_err(|_| CUT_OFF)?.into_data() {
+                Ok(data) => buffer.push(&proxy.services.budget, &data).map_err(refuse)?,
+                Err(frame) => trailers = frame.into_trailers().unwrap_or_default(),
+            }
+        }
+        Ok((buffer.finish(), trailers))
+    }
+}
+
+impl hyper::body::Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<hyper::Error> {
+        let this = self.get_mut();
+        let Some(body) = &mut this.body else { return Poll::Ready(None) };
+        this.held_back = false;
+        let mut polled = Pin::new(&mut *body).poll_frame(cx);
+        let (flow, ended) = match &mut polled {
+            Poll::Pending => (Flow::AwaitsClient, false),
+            Poll::Ready(None) => (Flow::AwaitsUpstream, true),
+            Poll::Ready(Some(Err(_))) => (Flow::Broken, true),
+            Poll::Ready(Some(Ok(frame))) => {
+                if let Some(trailers) = frame.trailers_mut() {
+                    forward::strip(trailers, forward::is_ours);
+                }
+                if let (Some(tap), Some(data)) = (&mut this.tap, frame.data_ref()) {
+                    tap.push(data);
+                }
+                (Flow::AwaitsUpstream, frame.is_trailers() || body.is_end_stream())
+            }
+        };
+        if let Some(Progress(progress)) = &this.progress {
+            let mut progress = progress.lock();
+            *progress = (flow, if polled.is_ready() { Instant::now() } else { progress.1 });
+        }
+        if ended {
+            this.body = None;
+            this.tap
+                .take()
+                .filter(|_| flow != Flow::Broken)
+                .into_iter()
+                .for_each(|tap| tap.finish());
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.body.take().filter(|_| !self.held_back)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            runtime.spawn(async move { timeout(LINGER, discard).await });
+        }
+    }
+}
+
+pub enum Full {
+    Limit,
+    Budget,
+}
+
+/// A request's bytes. All the room that it has is counted against the budget.
+pub struct Buffer {
+    bytes: Vec<u8>,
+    share: Share,
+    limit: usize,
+}
+
+impl Buffer {
+    pub fn new(budget: &Budget, expected: usize, limit: usize) -> Result<Self, Full> {
+        if expected > limit {
+            return Err(Full::Limit);
+        }
+        let share = budget.for_request(expected, expected).ok_or(Full::Budget)?;
+        Ok(Self { bytes: Vec::with_capacity(expected), share, limit })
+    }
+
+    pub fn push(&mut self, budget: &Budget, data: &[u8]) -> Result<(), Full> {
+        let (needed, room) = (self.bytes.len() + data.len(), self.bytes.capacity());
+        if needed > self.limit {
+            return Err(Full::Limit);
+        }
+        if needed > room {
+            let wanted = (2 * room).clamp(needed, self.limit);
+            self.share.absorb(budget.for_request(wanted - room, wanted).ok_or(Full::Budget)?);
+            self.bytes.reserve_exact(wanted - self.bytes.len());
+        }
+        self.bytes.extend_from_slice(data);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Bytes {
+        self.share.attach(self.bytes)
+    }
+}

@@ -1,0 +1,158 @@
+//! One client connection, from the handshake to its end.
+
+use std::{
+    convert::Infallible,
+    io,
+    pin::{Pin, pin},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use bytes::BytesMut;
+use futures_util::FutureExt;
+use http::{HeaderValue, Request, StatusCode, Version, header};
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::{
+    Handler, Peer, Server,
+    watch::{Activity, Overdue, Watched},
+};
+use crate::{body::Guarded, net::Io};
+
+/// How an HTTP/2 connection begins (RFC 9113 section 3.4), as far as it takes to tell.
+const PREFACE: &[u8] = b"PRI * HTTP/2.0";
+const MAX_FIELDS: usize = 256;
+const MAX_STREAMS: u32 = 256;
+/// The time for a last word: a refusal, a 408, or the first request of a connection at shutdown.
+const BRIEFLY: Duration = Duration::from_secs(1);
+
+const SLOW_HEAD: &[u8] =
+    b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+
+pub async fn serve(
+    server: Arc<Server>,
+    handler: Arc<impl Handler>,
+    tcp: TcpStream,
+    peer: Arc<Peer>,
+) {
+    if peer.surplus {
+        _ = Box::pin(timeout(BRIEFLY, converse(&server, handler, tcp, peer))).await;
+    } else {
+        converse(&server, handler, tcp, peer).await;
+    }
+}
+
+async fn converse(
+    server: &Arc<Server>,
+    handler: Arc<impl Handler>,
+    tcp: TcpStream,
+    peer: Arc<Peer>,
+) {
+    let settings = &server.settings;
+    let opened = tokio::select! {
+        opened = open(server, tcp) => opened,
+        () = server.closing.cancelled().then(|()| tokio::time::sleep(BRIEFLY)) => return,
+    };
+    let Ok((io, first)) = opened else { return };
+    let is_http2 = first.starts_with(PREFACE);
+    let activity = Arc::new(Activity::new(is_http2));
+    let io = TokioIo::new(Watched::new(io, first.freeze(), activity.clone()));
+
+    let service = service_fn({
+        let (server, activity) = (server.clone(), activity.clone());
+        move |request: Request<Incoming>| {
+            let busy = activity.begin();
+            let last = request.version() < Version::HTTP_2
+                && (peer.surplus || server.leaving.load(Relaxed));
+            handler.clone().handle(request, peer.clone()).map(move |mut response| {
+                if last && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                    response
+                        .headers_mut()
+                        .insert(header::CONNECTION, HeaderValue::from_static("close"));
+                }
+                Ok::<_, Infallible>(response.map(|body| Guarded::new(body, busy)))
+            })
+        }
+    });
+
+    if is_http2 {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(settings.max_header as u32);
+        // One upload that the upstream is slow to take must leave room for the others.
+        builder.initial_stream_window_size(256 << 10).initial_connection_window_size(1 << 20);
+        let mut connection = Box::pin(builder.serve_connection(io, service));
+        let finish = http2::Connection::graceful_shutdown;
+        if drive(server, &activity, connection.as_mut(), finish).await == Some(Overdue::Idle) {
+            finish(connection.as_mut());
+            _ = timeout(BRIEFLY, connection).await;
+        }
+        return;
+    }
+
+    let mut builder = http1::Builder::new();
+    // hyper's own head timeout also runs while a connection is idle, so `Activity` does that job.
+    builder.header_read_timeout(None).max_header_size(settings.max_header).max_headers(MAX_FIELDS);
+    builder.max_buf_size(settings.max_header.max(64 << 10));
+    let mut connection = builder.serve_connection(io, service).with_upgrades();
+    let finish = http1::UpgradeableConnection::graceful_shutdown;
+    if drive(server, &activity, Pin::new(&mut connection), finish).await == Some(Overdue::Head)
+        && let Some(parts) = connection.into_parts()
+    {
+        _ = timeout(BRIEFLY, parts.io.into_inner().write_all(SLOW_HEAD)).await;
+    }
+}
+
+/// Shakes hands, and reads enough to tell the HTTP version.
+async fn open(server: &Server, tcp: TcpStream) -> io::Result<(Box<dyn Io>, BytesMut)> {
+    let settings = &server.settings;
+    tcp.set_nodelay(true)?;
+    let mut io: Box<dyn Io> = match &settings.tls {
+        Some(tls) => {
+            let handshake = Box::pin(TlsAcceptor::from(tls.clone()).accept(tcp));
+            Box::new(timeout(settings.header_timeout, handshake).await??)
+        }
+        None => Box::new(tcp),
+    };
+    let mut first = BytesMut::with_capacity(1024);
+    while first.len() < PREFACE.len() && PREFACE.starts_with(&first) {
+        // Browsers and load balancers open connections ahead of need.
+        let patience =
+            if first.is_empty() { settings.idle_timeout } else { settings.header_timeout };
+        if timeout(patience, io.read_buf(&mut first)).await?? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok((io, first))
+}
+
+/// Runs a connection until it ends, or until its client is overdue.
+async fn drive<C: Future>(
+    server: &Server,
+    activity: &Activity,
+    mut connection: Pin<&mut C>,
+    finish: fn(Pin<&mut C>),
+) -> Option<Overdue> {
+    let mut overdue = pin!(activity.overdue(&server.settings));
+    let mut closing = pin!(server.closing.cancelled().fuse());
+    loop {
+        tokio::select! {
+            biased;
+            _ = &mut connection => return None,
+            overdue = &mut overdue => return Some(overdue),
+            () = &mut closing => finish(connection.as_mut()),
+        }
+    }
+}

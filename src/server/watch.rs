@@ -1,0 +1,159 @@
+//! Notices a client that is too slow. The request's way only sets flags; one slow timer for each
+//! connection looks at them.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::Instant,
+};
+
+use super::Settings;
+use crate::net::Io;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overdue {
+    Idle,
+    Head,
+    Stalled,
+}
+
+#[derive(Default)]
+pub struct Activity {
+    /// HTTP/2 sends frames between requests, so bytes there do not mean that a head has begun.
+    is_http2: bool,
+    open_requests: AtomicUsize,
+    head_begun: AtomicBool,
+    blocked: AtomicBool,
+    /// Something was written or a request began since the last look.
+    moved: AtomicBool,
+}
+
+/// One request, from its head to the end of its response.
+pub struct Busy(Arc<Activity>);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.open_requests.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Activity {
+    pub fn new(is_http2: bool) -> Self {
+        Self { is_http2, ..Self::default() }
+    }
+
+    pub fn begin(self: &Arc<Self>) -> Busy {
+        self.open_requests.fetch_add(1, Relaxed);
+        self.head_begun.store(false, Relaxed);
+        self.moved.store(true, Relaxed);
+        Busy(self.clone())
+    }
+
+    /// Returns at most a quarter of the shortest limit after one has been passed.
+    pub async fn overdue(&self, settings: &Settings) -> Overdue {
+        let Settings { header_timeout, idle_timeout, stall_timeout, .. } = *settings;
+        let tick = header_timeout.min(idle_timeout).min(stall_timeout) / 8;
+        let (mut waiting, mut since) = (None, Instant::now());
+        loop {
+            let now = if self.blocked.load(Relaxed) {
+                Some((Overdue::Stalled, stall_timeout))
+            } else if self.open_requests.load(Relaxed) > 0 {
+                None
+            } else if self.head_begun.load(Relaxed) {
+                Some((Overdue::Head, header_timeout))
+            } else {
+                Some((Overdue::Idle, idle_timeout))
+            };
+            if self.moved.swap(false, Relaxed) || now != waiting {
+                (waiting, since) = (now, Instant::now());
+            }
+            match waiting {
+                Some((overdue, limit)) if since.elapsed() >= limit => return overdue,
+                _ => tokio::time::sleep(tick).await,
+            }
+        }
+    }
+
+    fn wrote(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        self.blocked.store(written.is_pending(), Relaxed);
+        if written.is_ready() {
+            self.moved.store(true, Relaxed);
+        }
+        written
+    }
+}
+
+/// A connection that reports to its [`Activity`], with the bytes that were already read in front.
+pub struct Watched {
+    io: Box<dyn Io>,
+    first: Bytes,
+    activity: Arc<Activity>,
+}
+
+impl Watched {
+    pub fn new(io: Box<dyn Io>, first: Bytes, activity: Arc<Activity>) -> Self {
+        Self { io, first, activity }
+    }
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.first.is_empty() {
+            std::task::ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
+        } else {
+            let length = self.first.len().min(buf.remaining());
+            buf.put_slice(&self.first.split_to(length));
+        }
+        let activity = &self.activity;
+        if !activity.is_http2 && activity.open_requests.load(Relaxed) == 0 {
+            activity.head_begun.store(true, Relaxed);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.io).poll_write(cx, buf);
+        self.activity.wrote(written)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
+        self.activity.wrote(written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,126 @@
+//! The records table, and the SQL that reads and changes it.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use rusqlite::{Connection, OptionalExtension, params};
+
+use crate::{
+    policy::{
+        record::Record,
+        transition::{self, Change, Operation, Reply},
+    },
+    store::{Error, FIRST_READ, codec},
+};
+
+/// CRC-32 of the namespace (4), 1 if observed (1), the record's digest (20).
+pub type Name = [u8; 25];
+
+/// One sweep holds up the requests behind it for a few milliseconds at most.
+const SWEEP_RECORDS: usize = 500;
+const SWEEP_PAGES: i64 = 500;
+
+pub enum Swept {
+    All,
+    /// There is more to do.
+    Some,
+}
+
+pub struct Table(Connection);
+
+impl Table {
+    pub fn new(connection: Connection) -> Self {
+        Self(connection)
+    }
+
+    /// Applies the operations in order, in one transaction.
+    pub fn apply_all<'a>(
+        &self,
+        operations: impl Iterator<Item = (&'a Name, &'a Operation)>,
+    ) -> rusqlite::Result<Vec<Result<Reply, Error>>> {
+        let transaction = self.0.unchecked_transaction()?;
+        let sql = |text| self.0.prepare_cached(text);
+        let mut select = sql("SELECT rowid, expires, value FROM records WHERE name = ?")?;
+        let mut insert = sql("INSERT INTO records (name, expires, value) VALUES (?, ?, ?)")?;
+        let mut update = sql("UPDATE records SET expires = ?, value = ? WHERE rowid = ?")?;
+        let mut delete = sql("DELETE FROM records WHERE rowid = ?")?;
+
+        let now = now();
+        let mut replies = Vec::new();
+        for (name, operation) in operations {
+            let limit = if let Operation::Read(limit) = operation { *limit } else { FIRST_READ };
+            let row = select.query_row([name], |row| {
+                let value = row.get_ref(2)?.as_blob().unwrap_or_default();
+                Ok((row.get::<_, i64>(0)?, read(value, limit, row.get::<_, i64>(1)? - now)))
+            });
+            let (rowid, current) = row.optional()?.unzip();
+            let current = match current.flatten().transpose() {
+                Ok(current) => current,
+                Err(error) => {
+                    replies.push(Err(error));
+                    continue;
+                }
+            };
+            let (change, reply) = transition::apply(operation, current);
+            let expires = |record: &Record| now + record.ttl.as_millis() as i64;
+            match (change, rowid) {
+                (Change::Keep, _) | (Change::Delete, None) => 0,
+                (Change::Delete, Some(rowid)) => delete.execute([rowid])?,
+                (Change::Put(new), None) => {
+                    insert.execute(params![name, expires(&new), codec::encode(&new)])?
+                }
+                (Change::Put(new), Some(rowid)) => {
+                    update.execute(params![expires(&new), codec::encode(&new), rowid])?
+                }
+            };
+            replies.push(Ok(reply));
+        }
+        transaction.commit()?;
+        Ok(replies)
+    }
+
+    /// In order, up to `limit` names that begin with `start` and come after `after`.
+    pub fn names(&self, start: &[u8], after: &[u8], limit: usize) -> rusqlite::Result<Vec<Name>> {
+        let end = [start, &[0xFF; size_of::<Name>()]].concat();
+        self.0
+            .prepare_cached(
+                "SELECT name FROM records WHERE name > ? AND name < ? ORDER BY name LIMIT ?",
+            )?
+            .query_map(params![start.max(after), end, limit as i64], |row| row.get(0))?
+            .collect()
+    }
+
+    /// Deletes some expired records, and gives space that is no longer needed back to the disk.
+    pub fn sweep(&self) -> rusqlite::Result<Swept> {
+        let mut expired = self.0.prepare_cached(
+            "DELETE FROM records WHERE rowid IN (SELECT rowid FROM records WHERE expires <= ? LIMIT ?)",
+        )?;
+        if expired.execute([now(), SWEEP_RECORDS as i64])? == SWEEP_RECORDS {
+            return Ok(Swept::Some);
+        }
+        let pages = |name| self.0.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
+        // New records soon fill a little free space again.
+        let spare =
+            || Ok::<_, rusqlite::Error>(pages("freelist_count")? > 16 + pages("page_count")? / 8);
+        if !spare()? {
+            return Ok(Swept::All);
+        }
+        self.0.pragma(None, "incremental_vacuum", SWEEP_PAGES, |_| Ok(()))?;
+        if spare()? {
+            return Ok(Swept::Some);
+        }
+        self.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+        Ok(Swept::All)
+    }
+}
+
+/// `None` if the record has expired.
+fn read(value: &[u8], limit: usize, millis_left: i64) -> Option<Result<Record, Error>> {
+    let ttl = Duration::from_millis(u64::try_from(millis_left).ok().filter(|left| *left > 0)?);
+    Some(codec::decode(Bytes::copy_from_slice(&value[..value.len().min(limit)]), value.len(), ttl))
+}
+
+/// The wall clock in milliseconds, because it is the only one that goes on across restarts.
+fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+}

@@ -1,0 +1,149 @@
+//! The Redis backend: each operation is one script on one key, sent to the primary that owns it.
+
+mod confirm;
+mod monitor;
+mod node;
+mod script;
+mod topology;
+mod url;
+
+use std::{sync::Arc, time::Duration};
+
+use redis::Value;
+use rustls::ClientConfig;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::{monitor::inspect, url::Url};
+use self::{
+    node::{Node, Route},
+    script::Call,
+    topology::Topology,
+};
+use super::{Error, backend::Page, health::Health};
+use crate::{
+    net::Address,
+    policy::{
+        identity::{KeyPrefix, Namespace, RecordId},
+        transition::{Operation, Reply},
+    },
+    secret::Secret,
+};
+
+/// Redirections and reloaded scripts that one operation may go through.
+const MAX_HOPS: usize = 6;
+/// How many keys one `SCAN` looks at: about a millisecond of Redis's time.
+const SCAN_STEP: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub url: Url,
+    pub sentinel_password: Option<Secret>,
+    /// Present exactly if the URL asks for TLS.
+    pub tls: Option<Arc<ClientConfig>>,
+    pub confirm_replicas: usize,
+}
+
+pub struct Redis {
+    topology: Arc<Topology>,
+    key_prefix: String,
+    timeout: Duration,
+    confirm_replicas: usize,
+    _monitor: AbortOnDropHandle<()>,
+}
+
+impl Redis {
+    /// Returns after the first look at Redis, whatever that found.
+    pub async fn open(
+        settings: &Settings,
+        namespace: &Namespace,
+        timeout: Duration,
+        health: Arc<Health>,
+    ) -> Self {
+        let topology = Arc::new(Topology::new(settings, timeout));
+        Self {
+            _monitor: monitor::start(topology.clone(), health).await,
+            topology,
+            key_prefix: format!("onceward:{}:", namespace.as_str()),
+            timeout,
+            confirm_replicas: settings.confirm_replicas,
+        }
+    }
+
+    pub async fn apply(&self, id: &RecordId, operation: &Operation) -> Result<Reply, Error> {
+        let mut key = Vec::with_capacity(self.key_prefix.len() + 49);
+        key.extend_from_slice(self.key_prefix.as_bytes());
+        id.write(&mut key);
+        let reply = self.run(&key, operation).await;
+        if let Err(Error::NotApplied(_) | Error::InDoubt(_)) = reply {
+            self.topology.suspect();
+        }
+        reply
+    }
+
+    async fn run(&self, key: &[u8], operation: &Operation) -> Result<Reply, Error> {
+        let deadline = Instant::now() + self.timeout;
+        let mut node = self.topology.primary_of(key)?;
+        let (mut call, mut route) = (Call::ByDigest, Route::Direct);
+        // Only what Redis has said that it did not run is ever sent again.
+        for _ in 0..MAX_HOPS {
+            let command = script::command(operation, key, call);
+            let refusal = match node.send(command, route, deadline).await? {
+                Value::ServerError(refusal) => refusal,
+                value => {
+                    let reply = script::reply(value)?;
+                    if self.confirm_replicas > 0
+                        && let Some(signature) = script::signature(operation, &reply)
+                    {
+                        let write = confirm::Write { key: key.to_vec(), signature, route };
+                        Box::pin(node.confirm(write, self.confirm_replicas, deadline)).await?;
+                    }
+                    return Ok(reply);
+                }
+            };
+            match (refusal.code(), redirection(&node, &refusal)) {
+                ("NOSCRIPT", _) => call = Call::WithSource,
+                ("ASK", Some(to)) => (node, route) = (self.topology.node(to), Route::Asking),
+                ("MOVED", Some(to)) if self.topology.is_cluster() => {
+                    self.topology.suspect();
+                    (node, route) = (self.topology.node(to), Route::Direct);
+                }
+                _ => return Err(node.refused(&refusal)),
+            }
+        }
+        Err(Error::NotApplied("Redis redirected the operation too often".into()))
+    }
+
+    /// The cursor is the position of a primary, a dot, and that primary's own cursor.
+    pub async fn scan(
+        &self,
+        prefix: Option<KeyPrefix>,
+        cursor: Option<&str>,
+    ) -> Result<Option<Page>, Error> {
+        let primaries = self.topology.primaries()?;
+        let place = cursor.unwrap_or("0.0").split_once('.').and_then(|(position, cursor)| {
+            let position = position.parse::<usize>().ok()?;
+            Some((position, primaries.get(position)?, cursor.parse::<u64>().ok()?))
+        });
+        let Some((position, node, cursor)) = place else { return Ok(None) };
+
+        let pattern =
+            format!("{}{}*", self.key_prefix, prefix.map(hex::encode).unwrap_or_default());
+        let mut scan = redis::cmd("SCAN");
+        scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_STEP);
+        let (cursor, keys): (u64, Vec<Vec<u8>>) = node.query(scan).await?;
+        let id =
+            |key: &Vec<u8>| str::from_utf8(key.get(self.key_prefix.len()..)?).ok()?.parse().ok();
+        let next = match cursor {
+            0 => (position + 1 < primaries.len()).then(|| format!("{}.0", position + 1)),
+            _ => Some(format!("{position}.{cursor}")),
+        };
+        Ok(Some(Page { ids: keys.iter().filter_map(id).collect(), next }))
+    }
+}
+
+/// Where `MOVED slot host:port` or `ASK slot host:port` points.
+fn redirection(from: &Node, refusal: &redis::ServerError) -> Option<Address> {
+    let (host, port) = refusal.details()?.split(' ').nth(1)?.rsplit_once(':')?;
+    Some(from.neighbour(host, port.parse().ok()?))
+}

@@ -1,0 +1,82 @@
+//! Confirmation by replicas. All the writes that are waiting share one `WAIT`.
+
+use std::time::Duration;
+
+use redis::Value;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+
+use super::node::{Node, Route};
+
+const MAX_BATCH: usize = 1024;
+
+/// A write that the primary has taken.
+pub struct Write {
+    pub key: Vec<u8>,
+    pub signature: [u8; 37],
+    pub route: Route,
+}
+
+type Ask = (Write, oneshot::Sender<Result<(), String>>);
+
+/// Its task ends when this is dropped.
+pub struct Confirmer(mpsc::Sender<Ask>);
+
+impl Confirmer {
+    pub fn start(node: Node, replicas: usize, timeout: Duration) -> Self {
+        let (asks, mut inbox) = mpsc::channel::<Ask>(MAX_BATCH);
+        tokio::spawn(async move {
+            let mut batch = Vec::new();
+            while inbox.recv_many(&mut batch, MAX_BATCH).await > 0 {
+                let mut touched = wait(&node, &batch, replicas, timeout).await.map(Vec::into_iter);
+                for (_, verdict) in batch.drain(..) {
+                    _ = verdict.send(match touched.as_mut().map(Iterator::next) {
+                        Ok(Some(true)) => Ok(()),
+                        Ok(_) => Err(node.says("no longer had a write that it was to confirm")),
+                        Err(cause) => Err(cause.clone()),
+                    });
+                }
+            }
+        });
+        Self(asks)
+    }
+
+    pub async fn confirm(&self, write: Write) -> Result<(), String> {
+        let (verdict, decided) = oneshot::channel();
+        _ = self.0.send((write, verdict)).await;
+        decided.await.unwrap_or_else(|_| Err("the store is closing".into()))
+    }
+}
+
+/// For each write, whether it is on enough replicas.
+async fn wait(
+    node: &Node,
+    batch: &[Ask],
+    replicas: usize,
+    timeout: Duration,
+) -> Result<Vec<bool>, String> {
+    let mut pipeline = redis::pipe();
+    let mut positions = Vec::new();
+    for (write, _) in batch {
+        if write.route == Route::Asking {
+            pipeline.cmd("ASKING");
+        }
+        positions.push(pipeline.len());
+        pipeline.cmd("EVAL").arg(include_str!("scripts/touch.lua")).arg(1);
+        pipeline.arg(&write.key).arg(&write.signature);
+    }
+    // Zero would wait for ever.
+    pipeline.cmd("WAIT").arg(replicas).arg((timeout.as_millis() as u64 / 2).max(1));
+
+    let replies = node.send_all(&pipeline, Instant::now() + timeout).await;
+    let replies = replies.map_err(|error| error.to_string())?;
+    match replies.last() {
+        Some(Value::Int(count)) if *count >= replicas as i64 => {
+            Ok(positions.into_iter().map(|at| replies.get(at) == Some(&Value::Int(1))).collect())
+        }
+        Some(Value::ServerError(refusal)) => Err(node.refused(refusal).to_string()),
+        _ => Err(node.says(&format!("had a write confirmed by fewer than {replicas} replicas"))),
+    }
+}

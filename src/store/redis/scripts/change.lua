@@ -1,0 +1,49 @@
+-- The rarer changes. ARGV: the operation, a token, and then what that operation takes.
+
+local WITHDRAWN_FOR, MAX_WITHDRAWN = 3600000, 1024
+
+local operation, token, record = ARGV[1], ARGV[2], load()
+if record == false then return UNREADABLE end
+
+local function put(value, ttl)
+  redis.call('SET', key, value, 'PX', string.format('%d', ttl))
+  return APPLIED
+end
+
+local function finish(stage)
+  return put('\1' .. stage .. record.value:sub(6), record.retention)
+end
+
+local function free(withdrawn)
+  if withdrawn ~= '' then
+    return put('\1free' .. string.rep('\0', HEADER - 5 + 2) .. withdrawn, WITHDRAWN_FOR)
+  end
+  redis.call('DEL', key)
+  return APPLIED
+end
+
+if not record then return operation == 'withdraw' and free(token) or REFUSED end
+
+if operation == 'overrule' then -- the state that was seen, then a done value and its time to live
+  if record.token ~= token or record.state ~= ARGV[3] then return REFUSED end
+  return ARGV[4] and put(ARGV[4], ARGV[5]) or free(record.withdrawn)
+end
+
+if record.stage == 'live' and record.token == token then
+  if operation == 'renew' then -- the lease
+    redis.call('PEXPIRE', key, string.format('%d', record.retention + ARGV[3]))
+    return APPLIED
+  end
+  if operation == 'abandon' then return finish('lost') end
+  return record.attempt > 1 and finish('back') or free(record.withdrawn)
+end
+
+if operation ~= 'withdraw' then return REFUSED end
+if record.state == 'done' then return APPLIED end
+for at = 1, #record.withdrawn, 16 do
+  if record.withdrawn:sub(at, at + 15) == token then return APPLIED end
+end
+local withdrawn = (record.withdrawn .. token):sub(-16 * MAX_WITHDRAWN)
+if record.state == 'free' then return free(withdrawn) end
+redis.call('SET', key, record.value:sub(1, #record.value - #record.withdrawn) .. withdrawn, 'KEEPTTL')
+return APPLIED

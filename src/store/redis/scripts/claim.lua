@@ -1,0 +1,27 @@
+-- ARGV: the new value, its time to live, and how long a call must have been lost to be taken over
+-- (absent for never). Returns the attempt that was won, or the record that is in the way.
+-- It has no shebang, so a full Redis refuses only the write, and replays go on.
+
+local record, new = load(), ARGV[1]
+if record == false then return UNREADABLE end
+
+local attempt = 1
+if record then
+  local fingerprint, token = new:sub(6, 21), new:sub(22, 37)
+  for at = 1, #record.withdrawn, 16 do
+    if record.withdrawn:sub(at, at + 15) == token then return REFUSED end
+  end
+  if record.state ~= 'free' then
+    if record.token == token then return record.stage == 'live' and record.attempt or REFUSED end
+    local wait = tonumber(ARGV[3])
+    if not (wait and record.state == 'unknown' and record.fingerprint == fingerprint
+        and (record.stage == 'back' or record.retention - record.ttl >= wait)) then
+      local size = #record.value < FIRST_READ and #record.value or redis.call('STRLEN', key)
+      return { record.ttl, size, record.value }
+    end
+    attempt = math.min(record.attempt + 1, 4294967295)
+  end
+  new = new:sub(1, 37) .. struct.pack('>I4', attempt) .. new:sub(42) .. record.withdrawn
+end
+redis.call('SET', key, new, 'PX', ARGV[2])
+return attempt

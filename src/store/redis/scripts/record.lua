@@ -1,0 +1,38 @@
+-- The start of every script that touches a record. The layout is described in codec.rs, and the
+-- rules mirror transition.rs. Each script touches one key and writes at most once, as its last step.
+
+local key = KEYS[1]
+local APPLIED, REFUSED, UNREADABLE = 0, -1, -2
+local HEADER, FIRST_READ = 47, 262144
+
+-- Returns nothing if there is no record, false if it cannot be read, and its fields otherwise.
+-- It reads up to the byte at offset `last`, or FIRST_READ bytes.
+local function load(last)
+  local ttl = redis.call('PTTL', key)
+  if ttl == -2 then return nil end
+  local value = redis.pcall('GETRANGE', key, '0', last or '262143')
+  if ttl < 0 or type(value) ~= 'string' or #value < HEADER then return false end
+  local version, stage, fingerprint, token, attempt, high, low = struct.unpack('>Bc4c16c16I4I2I4', value)
+  if version ~= 1 then return false end
+
+  local retention, state, withdrawn = high * 4294967296 + low, 'done', ''
+  if stage ~= 'done' then
+    if stage == 'live' then
+      state = ttl > retention and 'running' or 'unknown'
+    elseif stage == 'lost' or stage == 'back' then
+      state = 'unknown'
+    elseif stage == 'free' then
+      state = 'free'
+    else
+      return false
+    end
+    if #value < HEADER + 2 or #value >= FIRST_READ then return false end
+    local note_end = HEADER + 2 + struct.unpack('>I2', value, HEADER + 1)
+    if note_end > #value or (#value - note_end) % 16 ~= 0 then return false end
+    withdrawn = value:sub(note_end + 1)
+  end
+  return {
+    value = value, ttl = ttl, stage = stage, state = state, fingerprint = fingerprint,
+    token = token, attempt = attempt, retention = retention, withdrawn = withdrawn,
+  }
+end

@@ -1,0 +1,196 @@
+//! Which server is the primary for which keys: the only one, the one that Sentinel names, or the
+//! owner of a Cluster slot.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use redis::{RedisConnectionInfo, Value};
+use tokio::sync::Notify;
+
+use super::{
+    Settings,
+    node::{Login, Node},
+    url::Kind,
+};
+use crate::{net::Address, secret::Secret, store::Error};
+
+const LAST_SLOT: u16 = 16383;
+
+struct Shard {
+    first: u16,
+    last: u16,
+    primary: Arc<Node>,
+}
+
+pub struct Topology {
+    kind: Kind,
+    seeds: Vec<Address>,
+    sentinels: Vec<Node>,
+    login: Arc<Login>,
+    /// Sorted by slot. Empty until discovery first succeeds.
+    shards: ArcSwap<Vec<Shard>>,
+    nodes: Mutex<HashMap<Address, Arc<Node>>>,
+    /// Whom to ask about a cluster, best first.
+    informants: Mutex<Vec<Address>>,
+    suspicion: Notify,
+}
+
+impl Topology {
+    pub fn new(settings: &Settings, timeout: Duration) -> Self {
+        let url = &settings.url;
+        let login = |username: Option<&str>, password: Option<&Secret>, database| {
+            let mut info = RedisConnectionInfo::default().set_db(database).set_skip_set_lib_name();
+            if let Some(username) = username {
+                info = info.set_username(username);
+            }
+            if let Some(password) = password {
+                info = info.set_password(password.reveal());
+            }
+            Arc::new(Login { info, tls: settings.tls.clone(), timeout })
+        };
+        let sentinel_login = login(None, settings.sentinel_password.as_ref(), 0);
+        let sentinels = url.addresses.iter().filter(|_| matches!(url.kind, Kind::Sentinel(_)));
+        let topology = Self {
+            kind: url.kind.clone(),
+            seeds: url.addresses.clone(),
+            sentinels: sentinels.map(|at| Node::new(at.clone(), sentinel_login.clone())).collect(),
+            login: login(url.username.as_deref(), url.password.as_ref(), url.database),
+            shards: ArcSwap::default(),
+            nodes: Mutex::default(),
+            informants: Mutex::new(url.addresses.clone()),
+            suspicion: Notify::new(),
+        };
+        if let (Kind::Single, [address]) = (&url.kind, &url.addresses[..]) {
+            topology.adopt(vec![(0, LAST_SLOT, address.clone())]);
+        }
+        topology
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.kind == Kind::Cluster
+    }
+
+    pub fn primary_of(&self, key: &[u8]) -> Result<Arc<Node>, Error> {
+        // Our keys hold no braces, so there is never a hash tag to look for.
+        let hash = || crc16::State::<crc16::XMODEM>::calculate(key) & LAST_SLOT;
+        let slot = if self.is_cluster() { hash() } else { 0 };
+        let shards = self.shards.load();
+        let shard = shards.get(shards.partition_point(|shard| shard.last < slot));
+        let owner = shard.filter(|shard| shard.first <= slot).map(|shard| shard.primary.clone());
+        owner.ok_or_else(no_primary)
+    }
+
+    pub fn primaries(&self) -> Result<Vec<Arc<Node>>, Error> {
+        let mut primaries: Vec<Arc<Node>> = Vec::new();
+        for shard in self.shards.load().iter() {
+            if !primaries.iter().any(|known| Arc::ptr_eq(known, &shard.primary)) {
+                primaries.push(shard.primary.clone());
+            }
+        }
+        if primaries.is_empty() { Err(no_primary()) } else { Ok(primaries) }
+    }
+
+    pub fn node(&self, address: Address) -> Arc<Node> {
+        let new = |address: &Address| Arc::new(Node::new(address.clone(), self.login.clone()));
+        self.nodes.lock().entry(address).or_insert_with_key(new).clone()
+    }
+
+    /// Asks for a fresh look, soon.
+    pub fn suspect(&self) {
+        self.suspicion.notify_one();
+    }
+
+    pub async fn suspected(&self) {
+        self.suspicion.notified().await;
+    }
+
+    /// On failure, what was known stays in force.
+    pub async fn discover(&self) -> Result<(), Error> {
+        match &self.kind {
+            Kind::Single => {}
+            Kind::Sentinel(name) => {
+                self.adopt(vec![(0, LAST_SLOT, self.ask_sentinels(name).await?)])
+            }
+            Kind::Cluster => self.adopt(self.ask_cluster().await?),
+        }
+        Ok(())
+    }
+
+    fn adopt(&self, mut ranges: Vec<(u16, u16, Address)>) {
+        ranges.sort_by_key(|(first, ..)| *first);
+        self.nodes.lock().retain(|address, _| ranges.iter().any(|(.., owner)| owner == address));
+        let shard = |(first, last, address)| Shard { first, last, primary: self.node(address) };
+        self.shards.store(Arc::new(ranges.into_iter().map(shard).collect()));
+    }
+
+    /// Believes the sentinel with the newest configuration: one that was cut off may lag.
+    async fn ask_sentinels(&self, name: &str) -> Result<Address, Error> {
+        let ask = async |sentinel: &Node| {
+            let question = |what| redis::cmd("SENTINEL").arg(what).arg(name).take();
+            let facts: HashMap<String, String> = sentinel.query(question("MASTER")).await?;
+            let epoch = facts.get("config-epoch").and_then(|epoch| epoch.parse::<u64>().ok());
+            let (host, port): (String, u16) =
+                sentinel.query(question("GET-MASTER-ADDR-BY-NAME")).await?;
+            Ok((epoch, sentinel.neighbour(&host, port)))
+        };
+        let mut asks = Vec::new();
+        for sentinel in &self.sentinels {
+            asks.push(ask(sentinel));
+        }
+        let answers: Vec<Result<_, Error>> = join_all(asks).await;
+        let best =
+            answers.into_iter().max_by_key(|answer| answer.as_ref().ok().map(|(epoch, _)| *epoch));
+        best.unwrap_or_else(|| Err(no_primary())).map(|(_, address)| address)
+    }
+
+    /// Each look asks another node, so that one with an outdated view cannot mislead for long.
+    async fn ask_cluster(&self) -> Result<Vec<(u16, u16, Address)>, Error> {
+        let mut failure = no_primary();
+        let informants = self.informants.lock().clone();
+        for (position, address) in informants.iter().enumerate() {
+            let node = self.node(address.clone());
+            match node.query::<Vec<Value>>(redis::cmd("CLUSTER").arg("SLOTS").take()).await {
+                Ok(entries) if !entries.is_empty() => {
+                    let entries: Vec<_> = entries.iter().filter_map(|e| slots(&node, e)).collect();
+                    let members = entries.iter().flat_map(|(.., members)| members);
+                    let current: Vec<_> = self.seeds.iter().chain(members).collect();
+                    let (asked, rest) = informants.split_at(position + 1);
+                    let mut next: Vec<Address> = Vec::new();
+                    for address in rest.iter().chain(asked).chain(current.iter().copied()) {
+                        if current.contains(&address) && !next.contains(address) {
+                            next.push(address.clone());
+                        }
+                    }
+                    *self.informants.lock() = next;
+                    let owned = |(first, last, members): (_, _, Vec<_>)| {
+                        Some((first, last, members.into_iter().next()?))
+                    };
+                    return Ok(entries.into_iter().filter_map(owned).collect());
+                }
+                Ok(_) => {}
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+}
+
+/// One entry of `CLUSTER SLOTS`: a range, then its primary and its replicas.
+fn slots(informant: &Node, entry: &Value) -> Option<(u16, u16, Vec<Address>)> {
+    let [Value::Int(first), Value::Int(last), members @ ..] = entry.as_sequence()? else {
+        return None;
+    };
+    let address = |member: &Value| {
+        let [host, Value::Int(port), ..] = member.as_sequence()? else { return None };
+        let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
+        Some(informant.neighbour(&host.unwrap_or_default(), (*port).try_into().ok()?))
+    };
+    let members = members.iter().map(address).collect::<Option<_>>()?;
+    Some(((*first).try_into().ok()?, (*last).try_into().ok()?, members))
+}
+
+fn no_primary() -> Error {
+    Error::NotApplied("no Redis primary is known yet".into())
+}
