@@ -1,0 +1,145 @@
+"""The OpenAI and Anthropic SDKs, which retry twice and send a key only when told to."""
+
+import random
+import re
+
+import anthropic
+import httpx2
+import openai
+import pytest
+from gates import PATIENCE
+from service import WORDS
+
+KEY = {"Idempotency-Key": "job-1"}
+PROMPT = [{"role": "user", "content": "How often?"}]
+
+
+class OpenAI:
+    refused = openai.UnprocessableEntityError
+    cut_off = (openai.APIConnectionError, httpx2.TransportError)
+
+    def __init__(self, network):
+        url = f"http://127.0.0.1:{network.port}/v1"
+        self.client = openai.OpenAI(base_url=url, api_key="local", timeout=PATIENCE)
+
+    def words(self, headers, model="small"):
+        with self.client.chat.completions.create(
+            model=model, messages=PROMPT, stream=True, extra_headers=headers
+        ) as stream:
+            for chunk in stream:
+                if word := chunk.choices[0].delta.content:
+                    yield word
+
+    def upload(self, file):
+        return self.client.files.create(file=file, purpose="batch", extra_headers=KEY)
+
+
+class Anthropic:
+    refused = anthropic.UnprocessableEntityError
+    cut_off = (anthropic.APIConnectionError, httpx2.TransportError)
+
+    def __init__(self, network):
+        self.client = anthropic.Anthropic(
+            base_url=f"http://127.0.0.1:{network.port}",
+            api_key="local",
+            timeout=PATIENCE,
+            open_telemetry=False,
+        )
+
+    def words(self, headers, model="small"):
+        with self.client.messages.stream(
+            model=model, max_tokens=16, messages=PROMPT, extra_headers=headers
+        ) as stream:
+            yield from stream.text_stream
+
+    def upload(self, file):
+        return self.client.files.upload(file=file, extra_headers=KEY)
+
+
+@pytest.fixture
+def setup(start, service):
+    return start("llm.toml", service.port)
+
+
+@pytest.fixture
+def proxy(setup):
+    return setup[0]
+
+
+@pytest.fixture
+def network(setup):
+    return setup[1]
+
+
+@pytest.fixture(params=[OpenAI, Anthropic])
+def sdk(request, network):
+    sdk = request.param(network)
+    with sdk.client:
+        yield sdk
+
+
+def test_a_lost_stream_is_replayed(sdk, proxy, network, service):
+    network.lose_next_response()
+    assert list(sdk.words(KEY)) == WORDS
+    assert len(service.executions) == 1
+    assert proxy.count("replayed") == 1
+
+
+def test_without_a_key_a_lost_stream_runs_twice(sdk, network, service):
+    network.lose_next_response()
+    assert list(sdk.words({})) == WORDS
+    keys = [execution.headers["Idempotency-Key"] for execution in service.executions]
+    assert keys == [None, None]
+
+
+def test_a_broken_stream_raises_and_the_next_call_gets_all_of_it(
+    sdk, proxy, network, service, background
+):
+    service.gate.clear()
+    words = sdk.words(KEY)
+    assert next(words) == WORDS[0]
+    network.cut()
+    with pytest.raises(sdk.cut_off):
+        next(words)
+
+    again = background(list, sdk.words(KEY))
+    proxy.await_duplicate()
+    service.gate.set()
+    assert again.result(PATIENCE) == WORDS
+    assert len(service.executions) == 1
+
+
+def test_a_stream_that_the_service_drops_raises_and_is_not_replayed(sdk, service):
+    service.gate.clear()
+    service.crashing = True
+    words = sdk.words(KEY)
+    assert next(words) == WORDS[0]
+    service.gate.set()
+    with pytest.raises(sdk.cut_off):
+        next(words)
+
+    service.crashing = False
+    assert list(sdk.words(KEY)) == WORDS
+    attempts = [each.headers["Idempotency-Attempt"] for each in service.executions]
+    assert attempts == [None, "2"]
+
+
+def test_a_key_used_for_another_model_raises(sdk, service):
+    assert list(sdk.words(KEY)) == WORDS
+    with pytest.raises(sdk.refused) as refusal:
+        list(sdk.words(KEY, model="large"))
+    assert refusal.value.response.json()["code"] == "key-reused"
+    assert len(service.executions) == 1
+
+
+def test_an_upload_is_recognised_under_a_new_boundary(sdk, network, service, tmp_path):
+    file = tmp_path / "batch.bin"
+    file.write_bytes(random.Random(1).randbytes(1 << 20))
+    network.lose_next_response()
+    assert sdk.upload(file).id == "file_1"
+
+    first, second = (re.search(rb"boundary=(\S+)", sent)[1] for sent in network.sent())
+    assert first != second
+    (execution,) = service.executions
+    assert network.sent()[0].endswith(execution.body)
+    assert file.read_bytes() in execution.body
