@@ -1,0 +1,1 @@
+"""The fault run, as docs/fault-run.md describes it."""

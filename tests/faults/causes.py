@@ -1,0 +1,73 @@
+"""What the faults can account for. It never takes a proxy's word for anything."""
+
+from .contract import LEASE, PROXIES, STORE_TIMEOUT
+
+# These keep a proxy from writing to the store in time.
+STORE_TROUBLE = ("redis-", "store-", "proxy-freeze", "observed")
+# These end a call. A rolling restart, a stalled upstream and a dead client must not.
+FATAL = ("proxy-kill", "upstream-crash", "upstream-cut-")
+BROKEN_PLANS = ("error", "vanish", "truncate")
+# From the end of trouble until a proxy has found the store and written its backlog.
+CATCH_UP = 2 * STORE_TIMEOUT
+# From the upstream's last byte until the result is on the replica.
+RECORDING = STORE_TIMEOUT / 2
+# A lease runs out two thirds of a lease after a missed renewal, at the earliest. Half
+# of that is allowed for the proxy to find the store again.
+LONG = LEASE / 3
+
+
+class Causes:
+    def __init__(self, faults):
+        self.fatal, self.trouble = {}, {}
+        for proxy in map(str, range(PROXIES)):
+            own = sorted(fault for fault in faults if fault.proxy in (proxy, "*"))
+            self.fatal[proxy] = [f for f in own if f.kind.startswith(FATAL)]
+            self.trouble[proxy] = merge(
+                f for f in own if f.kind.startswith(STORE_TROUBLE)
+            )
+
+    def is_stored(self, request):
+        """Whether the result that this request got must have been in the store by then.
+
+        A proxy that cannot write a result still hands it out, from its memory.
+        """
+        return not self.spells(request.proxy, request.sent, request.answered)
+
+    def of_loss(self, request):
+        """Why the outcome of a request that took effect may be unknown, or None."""
+        effect = request.effect
+        if effect.plan in BROKEN_PLANS:
+            return "the upstream broke off"
+        end = (request.finished or effect.at) + RECORDING
+        if effect.plan == "slow" and not request.finished:
+            # The upstream died before it had answered.
+            end = effect.at + 2 * LEASE
+        if kind := self.fatal_fault(request.proxy, request.sent, end):
+            return kind
+        for first, last in self.spells(request.proxy, request.sent, end):
+            if last - first >= LONG:
+                return "the store was out of reach"
+            if self.fatal_fault(request.proxy, first, last + CATCH_UP) == "proxy-kill":
+                return "proxy-kill"
+        return None
+
+    def fatal_fault(self, proxy, start, end):
+        kinds = [f.kind for f in self.fatal[proxy] if f.start <= end and start <= f.end]
+        return min(kinds, default=None)
+
+    def spells(self, proxy, start, end):
+        return [
+            (first, last)
+            for first, last in self.trouble[proxy]
+            if first <= end and start <= last + CATCH_UP
+        ]
+
+
+def merge(faults):
+    spells = []
+    for fault in faults:
+        if spells and fault.start <= spells[-1][1] + CATCH_UP:
+            spells[-1][1] = max(spells[-1][1], fault.end)
+        else:
+            spells.append([fault.start, fault.end])
+    return spells

@@ -1,0 +1,131 @@
+"""Holds a history to the promises that docs/fault-run.md lists."""
+
+from collections import Counter
+from itertools import pairwise
+from typing import NamedTuple
+
+from .causes import Causes
+from .contract import LEASE, digest, response_to, route_of
+
+# What a well-formed request may be told in place of its result.
+REFUSALS = {
+    (409, "in-progress"),
+    (500, "from-upstream"),
+    (502, "upstream-broken"),
+    (502, "upstream-unreachable"),
+    (503, "from-upstream"),
+    (503, "store-unavailable"),
+    (504, "upstream-timeout"),
+}
+ROUTE_REFUSALS = {"hold": (409, "outcome-unknown"), "verify": (503, "verify-failed")}
+# Redis counts leases in milliseconds, and on the wall clock.
+CLOCK_ERROR = 0.02
+
+
+class Violation(NamedTuple):
+    promise: str
+    subject: tuple[str, str]
+    detail: str
+
+
+class Checker:
+    def __init__(self, history):
+        self.history, self.causes = history, Causes(history.faults)
+        self.violations, self.counts = [], Counter()
+        for subject, requests in history.by_subject().items():
+            route = route_of(subject[1])
+            found = (
+                *self.requests(route, requests),
+                *self.effects(route, requests),
+                *self.results(requests),
+            )
+            self.violations += (Violation(what, subject, why) for what, why in found)
+
+    def requests(self, route, requests):
+        """What must be true of each request by itself."""
+        for request in requests:
+            name, effect, refusal = request.name, request.effect, request.refusal
+            if request.arrivals > 1:
+                yield "resent", f"{name} reached the upstream {request.arrivals} times"
+            if effect and effect.subject != request.subject:
+                yield "altered", f"{name} reached the upstream as {effect.subject}"
+            if (
+                refusal
+                and refusal not in REFUSALS
+                and refusal != ROUTE_REFUSALS.get(route)
+            ):
+                yield "wrong-refusal", f"{name} got {refusal}"
+            if request.result:
+                yield from self.response(request)
+
+    def response(self, request):
+        name, result = request.name, request.result
+        source = self.history.requests.get(result.effect)
+        if not source or not source.effect:
+            yield "altered", f"{name} got a result that the upstream never gave"
+        elif source.subject != request.subject:
+            yield "cross-caller", f"{name} got the result of {source.subject}"
+        elif result.digest != digest(*response_to(source.name, *source.subject)):
+            yield "altered", f"{name} got other bytes than the upstream sent"
+        elif source is not request and not result.replayed:
+            yield "altered", f"{name} got a replay that was not marked"
+
+    def effects(self, route, requests):
+        # A frozen proxy can send attempt 1 after attempt 2, so time is not the order.
+        runs = sorted((r for r in requests if r.effect), key=lambda r: r.effect.attempt)
+        self.counts["effects"] += len(runs)
+        for run in runs:
+            looked = (
+                run.lookup and run.lookup[1] == 404 and run.lookup[0] <= run.effect.at
+            )
+            if route == "verify" and run.effect.attempt > 1 and not looked:
+                yield "unverified", f"{run.name} was forwarded without a lookup's 404"
+        for first, second in pairwise(runs):
+            both = f"{first.name} and {second.name} took effect"
+            if route == "hold":
+                yield "duplicate", both
+            elif first.effect.attempt == second.effect.attempt:
+                yield "duplicate", f"{both}, each as attempt {first.effect.attempt}"
+            elif not (cause := self.causes.of_loss(first)):
+                yield "duplicate", f"{both}, and nothing made the first one unknown"
+            elif route == "verify" and not overtaken(first, second):
+                yield "duplicate", f"{both}, and the first took less than a lease"
+            else:
+                self.counts[f"second effects under {route}: {cause}"] += 1
+
+    def results(self, requests):
+        served = sorted((r for r in requests if r.result), key=lambda r: r.answered)
+        if not any(request.sent >= self.history.quiet_from for request in served):
+            yield "stuck", "it got no result after the faults had stopped"
+        stored = [request for request in served if self.causes.is_stored(request)]
+        if not served:
+            return
+        # The first result that is known to be in the store is the key's, for good.
+        final = stored[0] if stored else served[-1]
+        if final.sent < self.history.quiet_from and stored:
+            self.counts["keys whose result had to outlast later faults"] += 1
+
+        for request in requests if stored else ():
+            if request.sent < final.answered:
+                continue
+            after = f"after {final.name} had got the result"
+            if request.arrivals or request.lookup:
+                yield "lost-result", f"{request.name} was forwarded {after}"
+            elif request.refusal and request.refusal[1] != "store-unavailable":
+                yield "lost-result", f"{request.name} got {request.refusal} {after}"
+
+        others = [r for r in served if r.result.effect != final.result.effect]
+        for request in others:
+            source = self.history.requests.get(request.result.effect)
+            lost = source and source.effect and self.causes.of_loss(source)
+            if self.causes.is_stored(request) or not lost:
+                yield "two-results", f"{request.name} and {final.name} disagree"
+        if others:
+            self.counts["keys with an unstored result that was superseded"] += 1
+
+
+def overtaken(first, second):
+    """Whether the first call was still on its way a whole lease after it began."""
+    if not second.lookup:
+        return False
+    return first.sent + LEASE - CLOCK_ERROR <= second.lookup[0] <= first.effect.at

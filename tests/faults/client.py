@@ -1,0 +1,131 @@
+"""A client process. It retries each key until it has a result, across its own deaths."""
+
+import asyncio
+import itertools
+import json
+import random
+import sys
+from pathlib import Path
+
+from . import journal, wire
+from .contract import HOST, QUIET, ROUTES, digest, path_of
+
+CALLERS = ("ann", "bob", "cyd", "dee", "eve")
+MAX_OPEN = 120
+SWEEPERS = 48
+TICK = 0.05
+
+
+class Client:
+    def __init__(self, directory, seed, name, ports):
+        # For each caller and key that this client ever sent: whether it has a result.
+        self.finished = {}
+        sent = {}
+        for kind, _, request, *fields in journal.read(directory, name):
+            if kind == "send":
+                sent[request] = subject = (fields[0], fields[1])
+                self.finished.setdefault(subject, False)
+            elif kind == "result":
+                self.finished[sent[request]] = True
+        self.journal = journal.Journal(directory, name)
+        prefix = f"{name.removeprefix('client')}.{self.journal.life}"
+        self.names = (f"{prefix}.{serial}" for serial in itertools.count())
+        self.random = random.Random(f"{seed} {prefix} requests")
+        self.workload = random.Random(f"{seed} {prefix} keys")
+        self.pools = [wire.Pool(port) for port in ports]
+        self.quiet = directory / QUIET
+        self.open = 0
+
+    async def run(self, keys_per_second):
+        async with asyncio.TaskGroup() as tasks:
+            for (caller, key), finished in list(self.finished.items()):
+                if not finished:
+                    self.journal.write("resumed", "-", caller, key)
+                    tasks.create_task(self.pursue(caller, key))
+            due = 0
+            while not self.quiet.exists():
+                await asyncio.sleep(TICK)
+                due += keys_per_second * TICK
+                for _ in range(min(int(due), MAX_OPEN - self.open)):
+                    self.begin_key(tasks)
+                due %= 1
+            subjects = iter(list(self.finished))
+            for _ in range(SWEEPERS):
+                tasks.create_task(self.sweep(subjects, tasks))
+
+    def begin_key(self, tasks):
+        """One to three callers use the key, and each may race against itself."""
+        choose = self.workload
+        key = f"{choose.choice(ROUTES)}-{next(self.names)}"
+        for caller in choose.sample(CALLERS, choose.choice((1, 1, 2, 3))):
+            self.finished[caller, key] = False
+            for _ in range(choose.choice((1, 1, 2))):
+                self.open += 1
+                tasks.create_task(self.use(caller, key, choose.randrange(4)))
+
+    async def use(self, caller, key, repeats):
+        """Gets the result, and asks again: at once, and then after a while."""
+        settled = await self.pursue(caller, key)
+        self.open -= 1
+        for repeat in range(repeats if settled else 0):
+            await asyncio.sleep(self.random.uniform(0, repeat))
+            await self.ask(caller, key)
+
+    async def sweep(self, subjects, tasks):
+        """After the faults, every key is asked for once more, held or not."""
+        for caller, key in subjects:
+            if await self.ask(caller, key) != "result":
+                tasks.create_task(self.insist(caller, key))
+
+    async def insist(self, caller, key):
+        while not await self.pursue(caller, key):
+            await asyncio.sleep(1)
+
+    async def pursue(self, caller, key):
+        """False if the key is held. It is far less patient than Retry-After asks."""
+        pause = 0.05
+        while (answer := await self.ask(caller, key)) not in (
+            "result",
+            "outcome-unknown",
+        ):
+            await asyncio.sleep(pause * self.random.uniform(0.5, 1.5))
+            pause = min(2 * pause, 0.8)
+        return answer == "result"
+
+    async def ask(self, caller, key):
+        request, proxy = next(self.names), self.random.randrange(len(self.pools))
+        headers = {
+            "host": HOST,
+            "authorization": f"Bearer {caller}",
+            "idempotency-key": key,
+            "x-request-id": request,
+            "content-type": "application/json",
+        }
+        start = f"POST {path_of(caller, key)} HTTP/1.1"
+        data = wire.encode(start, headers, b'{"amount":100}')
+        # Now and then it hangs up: in the middle of its request, or right after it.
+        luck = self.random.random()
+        patience = 0 if luck < 0.01 else 1.5 if luck < 0.8 else 8
+        data = data[:-4] if luck < 0.003 else data
+
+        self.journal.write("send", request, caller, key, proxy)
+        response = await self.pools[proxy].ask(data, patience)
+        if response is None:
+            return None
+        status, headers = response.status, response.headers
+        if status < 300:
+            effect = headers.get("location", "-").rpartition("/")[2]
+            replayed = int(headers.get("idempotent-replayed") == "true")
+            seen = digest(status, headers, response.body)
+            self.journal.write("result", request, effect, seen, replayed)
+            return "result"
+        own = headers.get("content-type") == "application/problem+json"
+        code = json.loads(response.body)["code"] if own else "from-upstream"
+        self.journal.write("refusal", request, status, code)
+        return code
+
+
+if __name__ == "__main__":
+    directory, seed, name, rate, *ports = sys.argv[1:]
+    client = Client(Path(directory), seed, name, map(int, ports))
+    asyncio.run(client.run(float(rate)))

@@ -1,0 +1,108 @@
+"""The journals of a run, joined into one history."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Result(NamedTuple):
+    # The request whose effect this response reports.
+    effect: str
+    digest: str
+    replayed: bool
+
+
+class Effect(NamedTuple):
+    at: float
+    subject: tuple[str, str]
+    attempt: int
+    plan: str
+
+
+class Fault(NamedTuple):
+    start: float
+    end: float
+    kind: str
+    proxy: str
+
+
+@dataclass(slots=True)
+class Request:
+    name: str
+    # The caller and the key.
+    subject: tuple[str, str] = None
+    proxy: str = None
+    sent: float = None
+    answered: float = None
+    result: Result = None
+    refusal: tuple[int, str] = None
+    # What the upstream saw of it.
+    arrivals: int = 0
+    effect: Effect = None
+    finished: float = None
+    lookup: tuple[float, int] = None
+
+
+@dataclass
+class History:
+    requests: dict[str, Request] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+    quiet_from: float = math.inf
+    counts: Counter = field(default_factory=Counter)
+
+    @classmethod
+    def of(cls, events):
+        """The events may come in any order."""
+        history = cls()
+        for kind, at, *fields in events:
+            history.add(kind, float(at), fields)
+        history.requests.pop("operator", None)
+        return history
+
+    def add(self, kind, at, fields):
+        if kind == "fault":
+            self.faults.append(Fault(float(fields[0]), at, *fields[1:]))
+        elif kind == "quiet":
+            self.quiet_from = at
+        elif kind == "operator":
+            self.counts[f"held keys: operator chose {fields[0]}"] += 1
+        elif kind == "resumed":
+            self.counts["keys resumed by a killed client"] += 1
+        elif kind == "cuts":
+            self.counts["connections cut"] += int(fields[0])
+        else:
+            name, *fields = fields
+            if name not in self.requests:
+                self.requests[name] = Request(name)
+            note(self.requests[name], kind, at, fields)
+
+    def by_subject(self):
+        subjects = defaultdict(list)
+        for request in self.requests.values():
+            subjects[request.subject].append(request)
+        return subjects
+
+
+def note(request, kind, at, fields):
+    match kind, *fields:
+        case "send", caller, key, proxy:
+            request.subject, request.proxy, request.sent = (caller, key), proxy, at
+        case "result", effect, digest, replayed:
+            request.answered, request.result = (
+                at,
+                Result(effect, digest, replayed == "1"),
+            )
+        case "refusal", status, code:
+            request.answered, request.refusal = at, (int(status), code)
+        case "effect", caller, key, attempt, plan:
+            request.arrivals += 1
+            request.effect = Effect(at, (caller, key), int(attempt), plan)
+        case ("declined",):
+            request.arrivals += 1
+        case ("finished",):
+            request.finished = at
+        case "lookup", status:
+            request.lookup = (at, int(status))
+        case _:
+            raise ValueError(f"an event that makes no sense: {kind} {fields}")

@@ -1,0 +1,136 @@
+"""The checker can fail: each test plants one thing in a sound history."""
+
+import unittest
+
+from .checker import Checker
+from .contract import digest, response_to
+from .history import History
+
+QUIET_FROM = 100
+
+
+class Story:
+    """A history in the journals' own words. Ann's first request, r1, takes effect."""
+
+    def __init__(self, route, plan="plain", effect_at=10.1):
+        self.key, self.lines = f"{route}-1", [f"quiet {QUIET_FROM}"]
+        self.send(10, "r1").effect(effect_at, "r1", 1, plan)
+
+    def add(self, line):
+        self.lines.append(line)
+        return self
+
+    def send(self, at, name, caller="ann", proxy=0):
+        return self.add(f"send {at} {name} {caller} {self.key} {proxy}")
+
+    def effect(self, at, name, attempt, plan="plain", caller="ann"):
+        return self.add(f"effect {at} {name} {caller} {self.key} {attempt} {plan}")
+
+    def result(self, at, name, source, owner="ann"):
+        seen = digest(*response_to(source, owner, self.key))
+        return self.add(f"result {at} {name} {source} {seen} {int(name != source)}")
+
+    def fault(self, start, end, kind, proxy="*"):
+        return self.add(f"fault {end} {start} {kind} {proxy}")
+
+    def rerun(self, attempt, at=20):
+        self.send(at, "r2", proxy=1).effect(at + 0.1, "r2", attempt)
+        return self.result(at + 0.2, "r2", "r2")
+
+    def sweep(self, source):
+        return self.send(QUIET_FROM + 1, "last").result(QUIET_FROM + 2, "last", source)
+
+    def violations(self):
+        history = History.of(line.split() for line in self.lines)
+        return {violation.promise for violation in Checker(history).violations}
+
+
+def answered(route):
+    return Story(route).result(10.2, "r1", "r1")
+
+
+def killed(route):
+    return Story(route).fault(10.1, 10.2, "proxy-kill", 0)
+
+
+class CheckerTest(unittest.TestCase):
+    def finds(self, story, *promises):
+        self.assertEqual(story.violations(), set(promises))
+
+    def test_sound_histories_pass(self):
+        for route in ("hold", "retry", "verify"):
+            self.finds(answered(route).sweep("r1"))
+        self.finds(killed("retry").rerun(2).sweep("r2"))
+        self.finds(Story("retry", "vanish").rerun(2).sweep("r2"))
+
+    def test_no_fault_excuses_a_duplicate_under_hold(self):
+        self.finds(killed("hold").rerun(2).sweep("r2"), "duplicate")
+
+    def test_a_duplicate_without_its_attempt_number(self):
+        self.finds(killed("retry").rerun(1).sweep("r2"), "duplicate")
+
+    def test_a_duplicate_without_an_unknown_outcome(self):
+        for fault in (
+            (10, 13, "proxy-kill", 2),
+            (15, 16, "proxy-kill", 0),
+            (10, 13, "rolling-restart"),
+            (10, 13, "upstream-stall"),
+            (10, 13, "client-kill"),
+            (10, 10.3, "redis-pause"),
+        ):
+            with self.subTest(fault):
+                self.finds(
+                    Story("retry").fault(*fault).rerun(2).sweep("r2"), "duplicate"
+                )
+
+    def test_a_rerun_under_verify_without_a_lookup(self):
+        self.finds(killed("verify").rerun(2).sweep("r2"), "duplicate", "unverified")
+
+    def test_a_lookup_that_did_not_wait_for_a_lease(self):
+        def story(lookup_at):
+            story = Story("verify", "vanish", effect_at=lookup_at + 0.05)
+            story.add(f"lookup {lookup_at} r2 404")
+            return story.rerun(2, at=lookup_at).sweep("r2")
+
+        self.finds(story(11), "duplicate")
+        self.finds(story(13))
+
+    def test_a_lost_result_that_leaves_the_key_held(self):
+        story = answered("hold").fault(15, 18, "redis-failover").send(20, "r2")
+        story.add("refusal 20.1 r2 409 outcome-unknown")
+        self.finds(story.sweep("r1"), "lost-result")
+
+    def test_a_lost_result_that_runs_again(self):
+        story = answered("retry").fault(10.3, 10.4, "proxy-kill", 0)
+        self.finds(story.rerun(2).sweep("r2"), "lost-result", "two-results")
+
+    def test_only_a_result_that_could_not_be_stored_may_be_superseded(self):
+        def story(proxy):
+            story = answered("retry").fault(10, 14, "store-partition", proxy)
+            return story.rerun(2).sweep("r2")
+
+        self.finds(story(proxy=0))
+        self.finds(story(proxy=2), "duplicate", "lost-result", "two-results")
+
+    def test_another_callers_response(self):
+        story = answered("retry").sweep("r1").send(QUIET_FROM + 1, "b1", "bob")
+        self.finds(story.result(QUIET_FROM + 2, "b1", "r1"), "cross-caller")
+
+    def test_a_stuck_key(self):
+        story = killed("retry").send(QUIET_FROM + 1, "r2")
+        self.finds(story.add(f"refusal {QUIET_FROM + 2} r2 409 in-progress"), "stuck")
+        self.finds(answered("hold"), "stuck")
+
+    def test_a_changed_invented_or_unmarked_replay(self):
+        right = digest(*response_to("r1", "ann", "retry-1"))
+        for result in ("r1 00000000 1", f"r1 {right} 0"):
+            story = answered("retry").send(20, "r2").add(f"result 21 r2 {result}")
+            self.finds(story.sweep("r1"), "altered")
+        self.finds(Story("retry").sweep("nobody"), "altered")
+
+    def test_a_request_that_the_proxy_sent_twice(self):
+        self.finds(answered("retry").effect(10.15, "r1", 1).sweep("r1"), "resent")
+
+    def test_a_refusal_that_the_route_may_not_give(self):
+        story = Story("retry").add("refusal 11 r1 409 outcome-unknown")
+        self.finds(story.sweep("r1"), "wrong-refusal")
