@@ -25,24 +25,25 @@ WORKDIR /out
 RUN set -e; \
     ldd usr/local/bin/onceward | grep -o '/[^ ]*' | xargs cp --parents --dereference -t .; \
     cp --parents --dereference -t . /etc/ssl/certs/ca-certificates.crt /etc/os-release; \
-    mkdir -p var/lib/dpkg/status.d data; \
+    mkdir -p var/lib/dpkg/status.d /data; \
     for package in libc6 libgcc-s1 ca-certificates; do \
         dpkg --status $package > var/lib/dpkg/status.d/$package; \
         cp --parents --dereference -t . /usr/share/doc/$package/copyright; \
     done; \
     echo 'hosts: files dns' > etc/nsswitch.conf; \
     echo 'onceward:x:65532:65532::/data:/sbin/nologin' > etc/passwd; \
-    echo 'onceward:x:65532:' > etc/group; \
-    chown 65532:65532 data
+    echo 'onceward:x:65532:' > etc/group
 
 FROM scratch
 LABEL org.opencontainers.image.title="onceward" \
       org.opencontainers.image.description="An idempotency reverse proxy" \
       org.opencontainers.image.licenses="MIT OR Apache-2.0"
 COPY --from=root /out/ /
+COPY --from=root --chown=65532:65532 /data /data
 # Unlike ONCEWARD_LISTEN, this leaves `listen` in a mounted file in force.
-ENV ONCEWARD_DEFAULT_HOST=0.0.0.0 \
-    PATH=/usr/local/bin
+ENV ONCEWARD_DEFAULT_HOST=0.0.0.0
+# `onceward demo` needs a temporary directory, and the root may be read-only.
+ENV PATH=/usr/local/bin TMPDIR=/data
 USER 65532:65532
 # The default store is ./onceward.db.
 WORKDIR /data

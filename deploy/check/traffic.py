@@ -1,0 +1,145 @@
+"""The traffic that scripts/deploy-check sends, and what it expects to come of it."""
+
+import argparse
+import json
+import math
+import signal
+import sys
+import threading
+import time
+import uuid
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+CALLS_PER_SECOND = 20
+MAX_CALLS = 6000
+GRAFANA_VARIABLES = {
+    "$job": "onceward",
+    "$route": ".*",
+    "$__rate_interval": "1m",
+    "$__range": "30m",
+}
+
+
+class Answer(NamedTuple):
+    status: str
+    body: bytes = b""
+    replayed: bool = False
+
+
+def post(address: str, key: str, amount: int, path: str = "/v1/charges") -> Answer:
+    """One attempt on a new connection. Nothing here retries, so that no loss is hidden."""
+    connection = HTTPConnection(address, timeout=30)
+    headers = {"Idempotency-Key": key, "Content-Type": "application/json"}
+    try:
+        connection.request("POST", path, json.dumps({"amount": amount}), headers)
+        response = connection.getresponse()
+        replayed = response.getheader("Idempotent-Replayed") == "true"
+        return Answer(str(response.status), response.read(), replayed)
+    except (OSError, HTTPException) as error:
+        return Answer(type(error).__name__)
+    finally:
+        connection.close()
+
+
+def steady(address: str) -> bool:
+    """Sends new charges until SIGTERM. Each must succeed, and then be replayed."""
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    run = uuid.uuid4()
+
+    def charge(number: int) -> Answer:
+        return post(address, f"{run}-{number}", number)
+
+    with ThreadPoolExecutor(400) as pool:
+        calls = []
+        for number in range(MAX_CALLS):
+            if stop.wait(1 / CALLS_PER_SECOND):
+                break
+            calls.append(pool.submit(charge, number))
+    answers = [call.result() for call in calls]
+    done = {n: answer for n, answer in enumerate(answers) if answer.status == "201"}
+    with ThreadPoolExecutor(8) as pool:
+        replayed = sum(
+            again == first._replace(replayed=True)
+            for first, again in zip(done.values(), pool.map(charge, done))
+        )
+    statuses = dict(Counter(answer.status for answer in answers))
+    print(f"{len(answers)} calls: {statuses}; {replayed} replayed unchanged")
+    return stop.is_set() and 0 < replayed == len(answers)
+
+
+def mixed(proxies: list[str]) -> None:
+    """Twenty seconds of first calls, duplicates, replays and mistakes."""
+
+    def client(number: int) -> None:
+        key = str(uuid.uuid4())
+        address = proxies[number // 2 % len(proxies)]
+        post(address, key, number)
+        post(address, key, number)
+        post(address, key, number + 1)
+        post(address, key, number, "/v1/refunds")
+
+    with ThreadPoolExecutor(40) as pool:
+        for number in range(100):
+            pool.submit(client, number)
+            time.sleep(0.2)
+
+
+def ask(prometheus: str, path: str, **query: str) -> Any:
+    connection = HTTPConnection(prometheus, timeout=10)
+    try:
+        connection.request("GET", f"/api/v1/{path}?{urlencode(query)}")
+        answer = json.load(connection.getresponse())
+    finally:
+        connection.close()
+    if answer["status"] != "success":
+        sys.exit(f"{query}: {answer['error']}")
+    return answer["data"]
+
+
+def has_data(prometheus: str, query: str) -> bool:
+    for name, value in GRAFANA_VARIABLES.items():
+        query = query.replace(name, value)
+    if query.startswith("label_values("):
+        series, label = query.removeprefix("label_values(")[:-1].rsplit(", ", 1)
+        return bool(ask(prometheus, f"label/{label}/values", **{"match[]": series}))
+    result = ask(prometheus, "query", query=query)["result"]
+    return any(math.isfinite(float(sample["value"][1])) for sample in result)
+
+
+def dashboard(path: Path, prometheus: str, proxies: list[str]) -> bool:
+    """Loads the proxies. Every query of the dashboard must then return a number."""
+    mixed(proxies)
+    board = json.loads(path.read_text())
+    variables = board["templating"]["list"]
+    queries = [each["query"] for each in variables if each["type"] == "query"]
+    for panel in board["panels"]:
+        queries += [target["expr"] for target in panel.get("targets", [])]
+    empty = [query for query in queries if not has_data(prometheus, query)]
+    print(f"{len(queries) - len(empty)} of {len(queries)} queries return data")
+    for query in empty:
+        print(f"no data: {query}")
+    return not empty
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("steady", help=steady.__doc__).add_argument("address")
+    board = commands.add_parser("dashboard", help=dashboard.__doc__)
+    board.add_argument("file", type=Path)
+    board.add_argument("prometheus")
+    board.add_argument("proxies", nargs="+")
+    arguments = parser.parse_args()
+    if arguments.command == "steady":
+        return steady(arguments.address)
+    return dashboard(arguments.file, arguments.prometheus, arguments.proxies)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

@@ -1,0 +1,18 @@
+# Adds onceward to each Deployment that has the label `onceward: sidecar`. You supply a ConfigMap
+# and a Secret, both named onceward, and point the Service at port 8080. See ../example.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+resources: [hook.yaml]
+
+patches:
+  - path: sidecar.yaml
+    target: { kind: Deployment, labelSelector: onceward=sidecar }
+
+# The app is taken to be the first container. Its preStop hook is replaced, and a postStart stays.
+replacements:
+  - source: { kind: Hook, name: onceward-drained, fieldPath: preStop }
+    targets:
+      - select: { kind: Deployment, labelSelector: onceward=sidecar }
+        fieldPaths: [spec.template.spec.containers.0.lifecycle.preStop]
+        options: { create: true }

@@ -1,0 +1,165 @@
+# A job is one protected service, and its name starts with "onceward". Tests: alerts.test.yml.
+groups:
+  - name: onceward
+    rules:
+      - alert: OncewardDown
+        expr: up{job=~"onceward.*"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A proxy cannot be scraped
+          description: >-
+            Read its log and its last exit code; 2 is a mistake in the configuration, which
+            `onceward check` explains. If it runs, see that the admin port listens where Prometheus
+            can reach it.
+
+      - alert: OncewardStoreDown
+        expr: onceward_store_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The store takes no writes
+          description: >-
+            Keyed requests get 503, or run unprotected where on_store_error = "forward". The log has
+            the cause, and `onceward check --connect` tries the store. Look for a failover, a full
+            Redis or a full disk. Do not restart the proxy: it may hold results that are not written
+            yet.
+
+      - alert: OncewardUnavailable
+        expr: |
+          sum by (job, route) (rate(onceward_requests_total{outcome="unavailable"}[5m]))
+            / sum by (job, route) (rate(onceward_requests_total{outcome!="passthrough"}[5m])) > 0.05
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Over 5% of keyed requests cannot be served
+          description: >-
+            The proxy answers 502 or 503 without having run them, so clients can retry. The log says
+            whether the upstream, the store or the JWKS is out of reach, or a value in [limits] was
+            hit.
+
+      - alert: OncewardWritesDropped
+        expr: sum by (job) (increase(onceward_store_dropped_writes_total[15m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Results were given up before the store took them
+          description: >-
+            The upstream did the work, and a retry may do it again. The log has each record id.
+            Compare `onceward keys list --state unknown` with the upstream, and record what did
+            happen with `onceward keys settle`.
+
+      - alert: OncewardRecordsUnreadable
+        expr: sum by (job) (increase(onceward_records_unreadable_total[15m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: Stored records cannot be read
+          description: >-
+            Retries of these keys are refused. The log has the record id and the cause. If an
+            encryption key was removed, put it back; if replicas differ in version, finish the
+            upgrade.
+
+      - alert: OncewardKeysHeld
+        expr: sum by (job, route) (increase(onceward_requests_total{outcome="unknown"}[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Clients are refused because an outcome is unknown
+          description: >-
+            These keys stay blocked until someone decides. Find them with `onceward keys list
+            --state unknown` and look each up in the upstream. Use `onceward keys settle` if the
+            work was done, and `onceward keys release` if not.
+
+      - alert: OncewardTakeovers
+        expr: sum by (job, route) (increase(onceward_takeovers_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Keys with an unknown outcome were claimed again
+          description: >-
+            Under on_unknown = "retry" the work may have been done twice; the upstream saw
+            Idempotency-Attempt: 2 or more. Look for a crash, a shutdown that outlasted `drain`, or
+            broken upstream connections. Where a duplicate is costly, use "verify" or "hold".
+
+      - alert: OncewardLeasesLost
+        expr: sum by (job, route) (increase(onceward_leases_lost_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Calls lost their key while they ran
+          description: >-
+            A retry may have run beside the first call; the log has the record ids. Look for a store
+            outage or a paused process that outlasted `lease`, a failover that lost writes, or
+            eviction. A longer `lease` rides out more.
+
+      - alert: OncewardUnprotected
+        expr: |
+          sum by (job, route) (increase(onceward_requests_total{outcome="unprotected"}[5m])) > 0
+            unless sum by (job, route) (increase(onceward_observed_total[5m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Keyed requests were forwarded without protection
+          description: >-
+            The store failed on a route with on_store_error = "forward". Restore the store, then
+            look for duplicates among the requests that the upstream got with the unprotected mark.
+
+      - alert: OncewardStoreEvicting
+        expr: max by (job) (onceward_store_evicting) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Redis may evict records
+          description: >-
+            An evicted record lets its request run again, with no error anywhere. Set
+            maxmemory-policy to noeviction, in the parameter group on a managed Redis. Do not share
+            the instance with a cache.
+
+      - alert: OncewardStoreSlow
+        expr: |
+          histogram_quantile(0.99, sum by (job, le) (rate(onceward_store_seconds_bucket[5m]))) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The store is slow
+          description: >-
+            Over 1% of operations take more than 100 ms, and they fail at store.timeout. Read
+            SLOWLOG and look at the disk under the store. Then look for CPU throttling of the proxy.
+
+      - alert: OncewardConnectionsRefused
+        expr: sum by (job) (increase(onceward_connections_refused_total[5m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Connections were refused
+          description: >-
+            A proxy reached limits.max_connections. If the upstream has slowed down, start there.
+            Otherwise add replicas or raise the limit.
+
+      - alert: OncewardConfigRejected
+        expr: onceward_config_ok == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The configuration file cannot be loaded
+          description: >-
+            The old routes stay in force, but the next start will fail. Run `onceward check` on the
+            file and fix it before any restart or rollout.
+
+      - alert: OncewardKeysReused
+        expr: |
+          sum by (job, route) (rate(onceward_requests_total{outcome="mismatch"}[5m]))
+            / sum by (job, route) (rate(onceward_requests_total{outcome!="passthrough"}[5m])) > 0.01
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 1% of keyed requests reuse a key for another request
+          description: >-
+            They get 422. Either a client reuses keys, or its retries differ in a field such as a
+            timestamp, which belongs in ignore_fields. A change to the fingerprint settings does the
+            same until older records expire.
+
+      - alert: OncewardClientBugs
+        expr: sum by (job, route, kind) (increase(onceward_client_bugs_total[15m])) > 0
+        for: 30m
+        labels: { severity: info }
+        annotations:
+          summary: Clients retry in a way that cannot be deduplicated
+          description: >-
+            The log has samples. For new_key, have the client make the key once, outside its retry
+            loop. For new_caller, the credential changes between tries: use a jwt: or header: scope.
+            For late_replay, raise `retention`.
