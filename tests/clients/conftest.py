@@ -10,10 +10,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from gates import until
-from network import Network
-from onceward import Proxy
-from service import Service
+
+from .gates import until
+from .network import Network
+from .proxy import Proxy
+from .service import Service
 
 CONFIGS = Path(__file__).parents[2] / "config"
 

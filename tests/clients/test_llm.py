@@ -7,8 +7,9 @@ import anthropic
 import httpx2
 import openai
 import pytest
-from gates import PATIENCE
-from service import WORDS
+
+from .gates import PATIENCE
+from .service import WORDS
 
 KEY = {"Idempotency-Key": "job-1"}
 PROMPT = [{"role": "user", "content": "How often?"}]

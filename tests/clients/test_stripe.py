@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 import stripe
-from gates import PATIENCE
+
+from .gates import PATIENCE
 
 stripe.enable_telemetry = False
 

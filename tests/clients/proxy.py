@@ -6,7 +6,7 @@ import subprocess
 import uuid
 from urllib.request import urlopen
 
-from gates import PATIENCE, until
+from .gates import PATIENCE, until
 
 
 class Proxy:
