@@ -43,9 +43,10 @@ services:
   redis:
     image: redis:7.4
     # A record that is evicted, or lost in a restart, lets its request run again.
+    # It has no password, so publish no port.
     command: >-
       redis-server --appendonly yes --appendfsync always
-      --maxmemory 256mb --maxmemory-policy noeviction
+      --maxmemory 256mb --maxmemory-policy noeviction --protected-mode no
     volumes: ["redis:/data"]
     healthcheck:
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]

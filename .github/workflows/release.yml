@@ -46,10 +46,11 @@ jobs:
             --label "org.opencontainers.image.revision=$GITHUB_SHA" \
             --label "org.opencontainers.image.version=${GITHUB_REF_NAME#v}" .
           docker build --target binary --output dist .
-      - name: Check the version, and play the demo
+      - name: Check the version, and start the image
         run: |
           test "$(dist/onceward --version)" = "onceward ${GITHUB_REF_NAME#v}"
-          docker run --rm --read-only onceward demo
+          docker run --detach --name proxy --read-only onceward --upstream http://127.0.0.1:3000
+          timeout 30 sh -c 'until docker exec proxy onceward health; do sleep 1; done'
       - name: Pack the binary
         run: |
           cp README.md LICENSE* config/reference.toml deploy/systemd/onceward.service dist
