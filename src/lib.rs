@@ -6,8 +6,12 @@
 mod admin;
 mod app;
 mod body;
+#[cfg(test)]
+mod cases;
 mod cli;
 mod config;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod jwks;
 mod meter;
 mod metrics;

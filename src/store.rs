@@ -9,7 +9,7 @@ mod embedded;
 mod health;
 mod operator;
 pub mod redis;
-mod seal;
+pub mod seal;
 
 use std::{
     sync::{

@@ -129,7 +129,10 @@ async fn list(store: &Store, query: &Query<'_>) -> Result<Value, Refusal> {
 }
 
 async fn show(store: &Store, id: &RecordId, with_body: bool) -> Result<Value, Refusal> {
-    let record = find(store, id).await?;
+    let record = match store.read(id).await {
+        Err(store::Error::Unreadable(cause)) => return Ok(view::unreadable(id, cause)),
+        read => read?.ok_or_else(missing)?,
+    };
     let mut view = view::record(id, &record, None);
     if record.state() == Some(State::Done) {
         match store.answer(id, record).await {
@@ -148,22 +151,31 @@ async fn overrule(
     force: bool,
     peer: &Peer,
 ) -> Result<Value, Refusal> {
-    let seen = find(store, id).await?;
-    let risk = match seen.state() {
+    // Without a readable fingerprint there is no request to settle, but the key can be freed.
+    let seen = match store.read(id).await {
+        Err(store::Error::Unreadable(_)) if answer.is_none() => None,
+        read => Some(read?.ok_or_else(missing)?),
+    };
+    let state = seen.as_ref().and_then(Record::state);
+    let risk = match state {
+        Some(State::Unknown) => None,
         Some(State::Running) => Some("its call is still running, and may yet take effect"),
         Some(State::Done) => Some("it is done, and its response would be lost"),
-        _ => None,
+        None => Some("it cannot be read, and its request may have run"),
     };
     if let Some(risk) = risk.filter(|_| !force) {
-        return Err(Refusal(
-            StatusCode::CONFLICT,
-            "needs-force",
-            format!("{risk}; force it if you are sure"),
-        ));
+        let message = format!("{risk}; force it if you are sure");
+        return Err(Refusal(StatusCode::CONFLICT, "needs-force", message));
     }
-    let (was, action) = (seen.state().map(State::name), answer.map_or("released", |_| "settled"));
+
+    let applied = match &seen {
+        Some(seen) => store.overrule(id, seen, answer).await,
+        None => store.discard(id).await,
+    };
+    let (was, action) =
+        (state.map_or("unreadable", State::name), answer.map_or("released", |_| "settled"));
     let (by, status) = (peer.address.ip(), answer.map(|answer| answer.status.as_u16()));
-    match store.overrule(id, &seen, answer).await {
+    match applied {
         Ok(true) => warn!(record = %id, was, force, status, %by, "an operator {action} a record"),
         Ok(false) => {
             let message = "the record changed in the meantime; look at it again";
@@ -177,9 +189,8 @@ async fn overrule(
     Ok(json!({ "id": id.to_string(), "was": was, "action": action }))
 }
 
-async fn find(store: &Store, id: &RecordId) -> Result<Record, Refusal> {
-    let missing = || Refusal(StatusCode::NOT_FOUND, "not-found", "there is no such record".into());
-    store.read(id).await?.ok_or_else(missing)
+fn missing() -> Refusal {
+    Refusal(StatusCode::NOT_FOUND, "not-found", "there is no such record".into())
 }
 
 struct Query<'a>(&'a str);

@@ -211,6 +211,11 @@ fn review(table: &Table<'_>, policy: &Policy, context: Context) {
         policy.deadline < policy.timeout,
         "deadline is shorter than timeout, so calls are dropped before they time out; make deadline the longer",
     );
+    warn(
+        &["on_store_error", "on_unknown"],
+        policy.on_store_error == OnStoreError::Forward && policy.on_unknown != OnUnknown::Retry,
+        "\"forward\" runs retries while the store is away, which undoes on_unknown; write on_store_error = \"reject\"",
+    );
     warn(&["verify_url"], !is_verify, "it is unused unless on_unknown = \"verify\"");
     warn(
         &["ignore_fields"],

@@ -3,7 +3,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
 
-use super::path;
+use super::path::{self, Segments};
 
 /// A route's `path`, such as `/v1/accounts/{id}/charges` or `/v1/{*rest}`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,7 +65,7 @@ impl FromStr for Pattern {
             return wrong("leave out the query, which routes do not match");
         }
         let (mut steps, mut subtree) = (Vec::new(), false);
-        for segment in path::strict(text) {
+        for segment in folded(path::strict(text)) {
             let pieces: Vec<_> = segment.split(|byte| matches!(byte, b'{' | b'}')).collect();
             let braces = segment.iter().filter(|byte| matches!(byte, b'{' | b'}'));
             match pieces[..] {
@@ -115,8 +115,9 @@ impl Router {
 
     /// The position of the first pattern that matches any reading of `path` and that `accept`s.
     pub fn find(&self, path: &str, accept: impl Fn(usize) -> bool) -> Option<usize> {
-        let strict = self.first(&path::strict(path), &accept);
-        let lenient = path::lenient(path).and_then(|segments| self.first(&segments, &accept));
+        let strict = self.first(&folded(path::strict(path)), &accept);
+        let lenient =
+            path::lenient(path).and_then(|segments| self.first(&folded(segments), &accept));
         strict.into_iter().chain(lenient).min()
     }
 
@@ -147,6 +148,15 @@ impl Router {
             }
         }
     }
+}
+
+/// Express and ASP.NET, among others, route without regard to case.
+fn folded(mut segments: Segments<'_>) -> Segments<'_> {
+    for segment in segments.iter_mut().filter(|segment| segment.iter().any(u8::is_ascii_uppercase))
+    {
+        segment.to_mut().make_ascii_lowercase();
+    }
+    segments
 }
 
 #[cfg(test)]

@@ -38,6 +38,8 @@ pub enum Operation {
         state: State,
         result: Option<Record>,
     },
+    /// Deletes a value that cannot be read as a record, and nothing else.
+    Discard,
     /// Reads up to this many bytes of the stored value.
     Read(usize),
 }

@@ -167,7 +167,8 @@ impl Call<'_> {
                 if let Some(exchange) = self.exchange.take() {
                     self.client.begin_stream(head.clone(), |response| exchange.end(Ok(response)));
                 }
-                let Recording { body, trailers, withheld } = Box::pin(self.relay(reply)).await?;
+                let Recording { body, trailers, withheld, .. } =
+                    Box::pin(self.relay(reply)).await?;
                 let Parts { status, headers, .. } = head;
                 (Answer { status, headers, body, trailers }, Head::Sent { withheld })
             }
@@ -181,7 +182,13 @@ impl Call<'_> {
         // A slow client is dropped while there is still time to read the rest without it.
         let until = self.started + policy.deadline / 4 * 3;
         let patience = Patience { each_piece: self.proxy.settings.body_timeout, until };
-        recording::relay(reply, &mut self.client, policy.max_response, budget, patience).await
+        let limit = policy.max_response;
+        let recording = recording::relay(reply, &mut self.client, limit, budget, patience).await?;
+        if recording.body.is_none() && recording.length <= limit {
+            let (route, record) = (self.route.name.as_str(), self.identity.id);
+            warn!(route, %record, "max_buffered had no room to keep a response; its retries get 410");
+        }
+        Ok(recording)
     }
 
     fn settlement<'e>(&self, end: &'e End) -> Settlement<'e> {

@@ -63,7 +63,10 @@ impl Exchange {
     }
 
     pub fn end(self, result: Result<Response<Body>, Problem>) -> Response<Body> {
-        let outcome = result.as_ref().err().and_then(outcome_of).unwrap_or(self.outcome);
+        let outcome = match (&result, self.outcome) {
+            (Ok(_), outcome) | (_, outcome @ Outcome::Unprotected) => outcome,
+            (Err(problem), outcome) => outcome_of(problem).unwrap_or(outcome),
+        };
         self.end_as(outcome, result)
     }
 

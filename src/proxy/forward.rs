@@ -108,7 +108,7 @@ pub fn strip(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
         | "proxy-authenticate"
         | "proxy-authorization" => true,
         // RFC 9112 section 6.3.
-        "content-length" => chunked,
+        "content-length" => chunked || also(name),
         text => also(name) || named.iter().any(|named| named.eq_ignore_ascii_case(text.as_bytes())),
     };
     let doomed: SmallVec<[HeaderName; 4]> = headers.keys().filter(goes).cloned().collect();

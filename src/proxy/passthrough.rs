@@ -17,7 +17,10 @@ use super::{
 use crate::{
     body::{Body, Guarded},
     metrics::Outcome,
-    policy::problem::{Problem, Retry},
+    policy::{
+        problem::{Problem, Retry},
+        route::{Mode, Policy},
+    },
     server::Peer,
     upstream::{self, Reply},
 };
@@ -79,7 +82,10 @@ async fn await_head(
     progress: Option<Progress>,
 ) -> Result<Response<Reply>, Problem> {
     let Exchange { proxy, route, .. } = exchange;
-    let (started, limit) = (Instant::now(), route.policy.timeout);
+    let Policy { mode, timeout, deadline, .. } = route.policy;
+    // Enforcing would let a slow call finish, so observing must too.
+    let limit = if mode == Mode::Observe { timeout.max(deadline) } else { timeout };
+    let started = Instant::now();
     let flow = || progress.as_ref().map_or((Flow::AwaitsUpstream, started), Progress::get);
     let mut sending = pin!(proxy.send(request));
     let mut deadline = started + limit;

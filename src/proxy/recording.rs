@@ -25,6 +25,7 @@ pub struct Recording {
     /// The piece that completes a declared length. With it the client would have the whole
     /// response, so it waits for the store.
     pub withheld: Option<Bytes>,
+    pub length: usize,
 }
 
 /// How long a client may slow down a response that is too large to keep.
@@ -66,9 +67,10 @@ pub async fn relay(
     budget: &Budget,
     patience: Patience,
 ) -> Result<Recording, upstream::Error> {
-    let mut recording = Recording { body: None, trailers: HeaderMap::new(), withheld: None };
+    let mut recording =
+        Recording { body: None, trailers: HeaderMap::new(), withheld: None, length: 0 };
     let mut kept = (reply.size_hint().lower() <= limit as u64).then(Vec::new);
-    let mut length = 0_usize;
+
     while let Some(frame) = reply.frame().await {
         let mut data = match frame.map_err(cut_off)?.into_data() {
             Ok(data) if data.is_empty() => continue,
@@ -78,8 +80,8 @@ pub async fn relay(
                 continue;
             }
         };
-        length = length.saturating_add(data.len());
-        let fits = kept.is_some() && length <= limit;
+        recording.length = recording.length.saturating_add(data.len());
+        let fits = kept.is_some() && recording.length <= limit;
         match (&mut kept, fits.then(|| budget.for_result(data.len() + PIECE_OVERHEAD)).flatten()) {
             (Some(kept), Some(share)) => {
                 // A copy, because a slice would pin the connection's whole read buffer.

@@ -12,8 +12,14 @@ use crate::{
 };
 
 /// Fields that describe the encoded bytes, and would be false of the decoded ones.
-const OF_THE_ENCODING: [&str; 5] =
-    ["content-encoding", "content-digest", "repr-digest", "content-md5", "digest"];
+const OF_THE_ENCODING: [&str; 6] = [
+    "content-encoding",
+    "content-length",
+    "content-digest",
+    "repr-digest",
+    "content-md5",
+    "digest",
+];
 
 pub async fn record(
     exchange: &mut Exchange,

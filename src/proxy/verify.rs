@@ -26,8 +26,13 @@ pub async fn ask(
     key: &Key,
     mut headers: HeaderMap,
 ) -> Result<Option<Answer>, String> {
+    // A condition or a range was meant for the lost request's resource, not for this one.
     forward::strip(&mut headers, |name| {
-        name.as_str().starts_with("content-") || name == header::TRAILER
+        let text = name.as_str();
+        text.starts_with("content-")
+            || text.starts_with("if-")
+            || name == header::RANGE
+            || name == header::TRAILER
     });
     let mut request = Request::new(Body::default());
     *request.uri_mut() = url.for_key(key).ok_or("the key fits no URL")?.into();

@@ -6,7 +6,7 @@ use super::{Error, Store, done};
 use crate::policy::{
     answer::Answer,
     identity::{KeyPrefix, RecordId},
-    record::Record,
+    record::{Record, State},
     transition::{Operation, Reply},
 };
 
@@ -37,7 +37,8 @@ impl Store {
         let Some(page) = self.backend.scan(prefix, cursor).await? else { return Ok(None) };
         let mut records = Vec::new();
         for batch in page.ids.chunks(100) {
-            for (id, read) in batch.iter().zip(join_all(batch.iter().map(|id| self.read(id))).await)
+            for (id, read) in
+                batch.iter().zip(join_all(batch.iter().map(|id| self.examine(id))).await)
             {
                 match read {
                     Ok(record) => records.extend(record.map(|record| (*id, Ok(record)))),
@@ -47,6 +48,23 @@ impl Store {
             }
         }
         Ok(Some(Listing { records, next: page.next }))
+    }
+
+    /// Frees a key whose record cannot be read. False if it can be, by now.
+    pub async fn discard(&self, id: &RecordId) -> Result<bool, Error> {
+        Ok(self.apply(id, &Operation::Discard).await? == Reply::Applied)
+    }
+
+    /// As [`Self::read`], but also opens an answer that is at hand, to see if it can be.
+    async fn examine(&self, id: &RecordId) -> Result<Option<Record>, Error> {
+        let record = self.read(id).await?;
+        let small = |record: &&Record| record.state() == Some(State::Done) && record.unread == 0;
+        if let Some(record) = record.as_ref().filter(small)
+            && let Err(error @ Error::Unreadable(_)) = self.answer(id, record.clone()).await
+        {
+            return Err(error);
+        }
+        Ok(record)
     }
 
     /// Records `answer`, or frees the key if there is none. False if the record has changed since

@@ -62,7 +62,7 @@ impl Redis {
     ) -> Self {
         let topology = Arc::new(Topology::new(settings, timeout));
         Self {
-            _monitor: monitor::start(topology.clone(), health).await,
+            _monitor: monitor::start(topology.clone(), settings.confirm_replicas, health).await,
             topology,
             key_prefix: format!("onceward:{}:", namespace.as_str()),
             timeout,

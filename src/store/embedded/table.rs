@@ -56,6 +56,11 @@ impl Table {
             let (rowid, current) = row.optional()?.unzip();
             let current = match current.flatten().transpose() {
                 Ok(current) => current,
+                Err(_) if *operation == Operation::Discard => {
+                    delete.execute([rowid])?;
+                    replies.push(Ok(Reply::Applied));
+                    continue;
+                }
                 Err(error) => {
                     replies.push(Err(error));
                     continue;

@@ -16,64 +16,105 @@ const AT_LEAST: Duration = Duration::from_millis(100);
 /// A shebang declares that the script may write, so a replica or a full server refuses it.
 const PROBE: &str = "#!lua\nreturn 1";
 
-pub async fn start(topology: Arc<Topology>, health: Arc<Health>) -> AbortOnDropHandle<()> {
-    let mut well = report(&topology, &health).await;
+/// What a primary does when it is full. The worst of them counts.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Eviction {
+    Never,
+    /// An ACL may deny `INFO`, which is no outage.
+    Unknown,
+    Policy(String),
+}
+
+pub async fn start(
+    topology: Arc<Topology>,
+    replicas: usize,
+    health: Arc<Health>,
+) -> AbortOnDropHandle<()> {
+    let mut monitor = Monitor { topology, replicas, health, eviction: Eviction::Never };
+    let mut well = monitor.report().await;
     AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
             sleep(AT_LEAST).await;
             if well {
-                _ = timeout(WHILE_WELL, topology.suspected()).await;
+                _ = timeout(WHILE_WELL, monitor.topology.suspected()).await;
             }
-            well = report(&topology, &health).await;
+            well = monitor.report().await;
         }
     }))
 }
 
 /// One look, for `onceward check`. Returns a warning if there is one.
 pub async fn inspect(settings: &Settings, timeout: Duration) -> Result<Option<String>, String> {
-    let policy = look(&Topology::new(settings, timeout)).await;
-    policy.map(|policy| policy.map(|policy| warning(&policy))).map_err(|error| error.to_string())
+    let eviction = look(&Topology::new(settings, timeout), settings.confirm_replicas).await;
+    eviction.map(|eviction| eviction.warning()).map_err(|error| error.to_string())
 }
 
-async fn report(topology: &Topology, health: &Health) -> bool {
-    match look(topology).await {
-        Ok(policy) => {
-            let evicting = &health.metrics.evicting;
-            if let (Some(policy), 0) = (&policy, evicting.get()) {
-                warn!("{}", warning(policy));
+struct Monitor {
+    topology: Arc<Topology>,
+    replicas: usize,
+    health: Arc<Health>,
+    eviction: Eviction,
+}
+
+impl Monitor {
+    async fn report(&mut self) -> bool {
+        let eviction = match look(&self.topology, self.replicas).await {
+            Ok(eviction) => eviction,
+            Err(error) => {
+                self.health.failed(&error.to_string());
+                return false;
             }
-            evicting.set(policy.is_some().into());
-            health.worked();
-            true
+        };
+        if let Some(warning) = eviction.warning().filter(|_| eviction != self.eviction) {
+            warn!("{warning}");
         }
-        Err(error) => {
-            health.failed(&error.to_string());
-            false
+        if eviction != Eviction::Unknown {
+            self.health.metrics.evicting.set((eviction != Eviction::Never).into());
         }
+        self.eviction = eviction;
+        self.health.worked();
+        true
     }
 }
 
-/// The eviction policy, if any primary has one.
-async fn look(topology: &Topology) -> Result<Option<String>, Error> {
+async fn look(topology: &Topology, replicas: usize) -> Result<Eviction, Error> {
     // With every sentinel away, the primary that they last named still serves.
     let discovery = topology.discover().await;
     let primaries = topology.primaries().map_err(|error| discovery.err().unwrap_or(error))?;
-    let policies = try_join_all(primaries.into_iter().map(probe)).await?;
-    Ok(policies.into_iter().flatten().next())
+    let evictions = try_join_all(primaries.iter().map(|node| probe(node, replicas))).await?;
+    Ok(evictions.into_iter().max().unwrap_or(Eviction::Unknown))
 }
 
-async fn probe(node: Arc<Node>) -> Result<Option<String>, Error> {
+async fn probe(node: &Node, replicas: usize) -> Result<Eviction, Error> {
     node.query::<u8>(redis::cmd("EVAL").arg(PROBE).arg(0).take()).await?;
-    // Managed services block CONFIG, but not INFO. An ACL may block both, which is no outage.
-    let info: String =
-        node.query(redis::cmd("INFO").arg("memory").take()).await.unwrap_or_default();
-    let policy = info.lines().find_map(|line| line.strip_prefix("maxmemory_policy:"));
-    Ok(policy.filter(|policy| *policy != "noeviction").map(Into::into))
+    // Managed services block CONFIG, but not INFO.
+    let info = |section| node.query::<String>(redis::cmd("INFO").arg(section).take());
+    if replicas > 0
+        && info("replication")
+            .await
+            .is_ok_and(|info| info.matches("state=online").count() < replicas)
+    {
+        return Err(Error::NotApplied(node.says("has fewer replicas than confirm_replicas")));
+    }
+    let memory = info("memory").await.unwrap_or_default();
+    Ok(match memory.lines().find_map(|line| line.strip_prefix("maxmemory_policy:")) {
+        Some("noeviction") => Eviction::Never,
+        Some(policy) => Eviction::Policy(policy.into()),
+        None => Eviction::Unknown,
+    })
 }
 
-fn warning(policy: &str) -> String {
-    format!(
-        "Redis evicts keys (maxmemory-policy {policy}): when it fills up it will forget records, \
-         and their requests WILL RUN TWICE. Set maxmemory-policy to noeviction"
-    )
+impl Eviction {
+    fn warning(&self) -> Option<String> {
+        match self {
+            Self::Never => None,
+            Self::Unknown => Some(
+                "Redis does not show its eviction policy; make sure that it is noeviction".into(),
+            ),
+            Self::Policy(policy) => Some(format!(
+                "Redis evicts keys (maxmemory-policy {policy}): when it fills up it will forget \
+                 records, and their requests WILL RUN TWICE. Set maxmemory-policy to noeviction"
+            )),
+        }
+    }
 }

@@ -72,6 +72,7 @@ pub fn command(operation: &Operation, key: &[u8], call: Call) -> Cmd {
         Operation::Release(token) => command = change("release", &token.0),
         Operation::Withdraw(token) => command = change("withdraw", &token.0),
         Operation::Abandon(token) => command = change("abandon", &token.0),
+        Operation::Discard => command = change("discard", b""),
         Operation::Overrule { token, state, result } => {
             command = change("overrule", &token.0);
             command.arg(state.name());

@@ -3,7 +3,11 @@
 local WITHDRAWN_FOR, MAX_WITHDRAWN = 3600000, 1024
 
 local operation, token, record = ARGV[1], ARGV[2], load()
-if record == false then return UNREADABLE end
+if record == false then
+  if operation ~= 'discard' then return UNREADABLE end
+  redis.call('DEL', key)
+  return APPLIED
+end
 
 local function put(value, ttl)
   redis.call('SET', key, value, 'PX', string.format('%d', ttl))

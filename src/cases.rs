@@ -1,0 +1,25 @@
+//! What the unit tests share: a fixed seed, and requests from text.
+
+use http::{Request, request::Parts};
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::policy::fingerprint::Bounds;
+
+pub const BOUNDS: Bounds = Bounds { json_depth: 64, decoded: 1 << 20 };
+
+/// The same cases on every run, so that a failure is never a flake.
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0x6f6e_6365),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+pub fn head(method: &str, target: &str, headers: &[(&str, &str)]) -> Parts {
+    let request = Request::builder().method(method).uri(target);
+    let request =
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    request.body(()).unwrap().into_parts().0
+}

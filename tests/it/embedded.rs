@@ -1,0 +1,116 @@
+//! The embedded store's file.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use futures_util::future::join_all;
+use http::Response;
+use rustix::process::Signal;
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn what_clients_have_seen_survives_a_kill() {
+    let (upstream, mut proxy) = scene("[store]\ntimeout = '20s'").await;
+    assert!(proxy.log().contains("this one instance only"));
+    let keys: Vec<_> = (0..100).map(|n| n.to_string()).collect();
+    let seen = join_all(keys.iter().map(async |key| proxy.keyed(key).send().await.body)).await;
+    let _running = proxy.keyed("running").gated().spawn();
+    upstream.reached(101).await;
+    proxy.kill();
+
+    let proxy = proxy.launch.start().await;
+    for (key, seen) in keys.iter().zip(seen) {
+        assert_eq!(proxy.keyed(key).send().await.body, seen);
+    }
+    assert_eq!((proxy.keyed("running").send().await.status, upstream.executions()), (409, 101));
+    assert_eq!(
+        fs::metadata(proxy.launch.path("onceward.db")).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+}
+
+#[tokio::test]
+async fn a_second_process_is_refused() {
+    let (_upstream, proxy) = scene("").await;
+    let second = Ran::from(&mut proxy.launch.command(&[])).await;
+    assert!(second.code == 1 && second.err.contains("in use by another process"), "{second:?}");
+    assert_eq!(proxy.keyed("k").send().await.status, 201);
+}
+
+#[tokio::test]
+async fn a_damaged_or_foreign_file_is_refused_and_left_as_it_is() {
+    let (_upstream, mut proxy) = scene("drain_delay = '0s'").await;
+    for key in 0..20 {
+        proxy.keyed(&key.to_string()).header("x-size", "3000").send().await;
+    }
+    proxy.signal(Signal::TERM);
+    proxy.exit_code().await;
+    let path = proxy.launch.path("onceward.db");
+    let sound = fs::read(&path).unwrap();
+    let patched = |at: std::ops::Range<usize>, byte| {
+        let mut bytes = sound.clone();
+        bytes[at].fill(byte);
+        bytes
+    };
+    for (bytes, complaint) in [
+        (patched(8192..16_384, 0xAB), "damaged"),
+        (sound[..sound.len() / 2].to_vec(), "damaged"),
+        (b"my notes, which are long enough to be taken for a header".repeat(9), "damaged"),
+        (b"x".to_vec(), "not an onceward store"),
+        (patched(68..72, 1), "not an onceward store"),
+        (patched(60..64, 1), "newer"),
+    ] {
+        fs::write(&path, &bytes).unwrap();
+        let ran = Ran::from(&mut proxy.launch.command(&[])).await;
+        assert!(
+            ran.code == 1 && ran.err.contains(complaint) && ran.err.contains("left as it is"),
+            "{ran:?}"
+        );
+        assert!(fs::read(&path).unwrap() == bytes);
+    }
+}
+
+#[tokio::test]
+async fn expired_records_give_their_space_back() {
+    let (upstream, proxy) = scene("[store]\ntimeout = '20s'\n[defaults]\nretention = '3s'").await;
+    let size = || {
+        ["onceward.db", "onceward.db-wal"]
+            .map(|name| fs::metadata(proxy.launch.path(name)).unwrap().len())
+    };
+    let mut noise = vec![0; 1 << 20];
+    fastrand::Rng::with_seed(2).fill(&mut noise);
+    for key in 0..8 {
+        upstream.answer(Response::builder(), noise.clone());
+        proxy.keyed(&key.to_string()).send().await;
+    }
+    assert!(size().iter().sum::<u64>() > 1 << 20);
+    until("the files shrank", async || size().iter().sum::<u64>() < 200_000).await;
+    assert_eq!(proxy.keyed("0").send().await.gist(), "201 execution 9");
+}
+
+#[tokio::test]
+async fn a_file_of_format_1_opens_whole() {
+    let upstream = Upstream::start().await;
+    let launch = Launch::new(&upstream).config("[defaults]\non_unknown = 'hold'");
+    fs::write(launch.path("onceward.db"), include_bytes!("../samples/format-1.db")).unwrap();
+    // Only the expiry is moved, or the sample would stop being one.
+    let file = rusqlite::Connection::open(launch.path("onceward.db")).unwrap();
+    assert_eq!(file.execute("UPDATE records SET expires = (unixepoch() + 3600) * 1000", []), Ok(2));
+    drop(file);
+    let proxy = launch.start().await;
+    let charge = |key| {
+        proxy
+            .post("/v1/charges")
+            .key(key)
+            .header("authorization", "Bearer a")
+            .json(r#"{"amount":1}"#)
+    };
+    assert_eq!(
+        charge("done").send().await.gist(),
+        "201 replay of {\"id\":\"ch_1\",\"amount\":1,\"status\":\"succeeded\"}\n"
+    );
+    assert_eq!(
+        (charge("lost").send().await.gist().as_str(), upstream.executions()),
+        ("409 outcome-unknown", 0)
+    );
+}

@@ -1,0 +1,141 @@
+//! Past each limit comes a quick, clear refusal.
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn a_huge_or_slow_head_and_an_idle_connection_are_ended() {
+    let (upstream, proxy) = scene("[limits]\nheader_timeout = '400ms'\nidle_timeout = '2s'").await;
+    assert_eq!(proxy.post("/").header("x-big", &"x".repeat(60_000)).send().await.status, 201);
+    assert_eq!(proxy.post("/").header("x-big", &"x".repeat(66_000)).send().await.status, 431);
+
+    let mut slow = Socket::open(proxy.address, "POST / HTTP/1.1\r\nhost:").await;
+    let mut silent = Socket::open(proxy.address, "").await;
+    let mut idle = Socket::open(proxy.address, "GET / HTTP/1.1\r\nhost: a\r\n\r\n").await;
+    let started = std::time::Instant::now();
+    assert!(slow.read_all().await.starts_with("HTTP/1.1 408"));
+    assert!(idle.read_all().await.ends_with("execution 2"));
+    assert!(started.elapsed().as_millis() > 1500, "idling is not a slow head");
+    assert_eq!((silent.read_all().await.as_str(), upstream.executions()), ("", 2));
+}
+
+#[tokio::test]
+async fn a_slow_call_is_not_an_idle_connection() {
+    let (upstream, proxy) = scene("[limits]\nidle_timeout = '500ms'").await;
+    let calls = [proxy.keyed("a").gated().spawn(), proxy.keyed("b").http2().gated().spawn()];
+    upstream.reached(2).await;
+    tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
+    upstream.open_gate();
+    for call in calls {
+        assert_eq!(call.await.unwrap().unwrap().status, 201);
+    }
+}
+
+#[tokio::test]
+async fn a_body_that_stalls_gets_408_and_claims_nothing() {
+    let (upstream, proxy) =
+        scene("[limits]\nbody_timeout = '300ms'\n[defaults]\ntimeout = '1s'").await;
+    for (key, retryable) in [("idempotency-key: k\r\n", true), ("", false)] {
+        let head =
+            format!("POST /charges HTTP/1.1\r\nhost: a\r\n{key}content-length: 9\r\n\r\nhalf");
+        let answer = Socket::open(proxy.address, &head).await.read_until("}}").await;
+        assert!(
+            answer.starts_with("HTTP/1.1 408")
+                && answer.contains(&format!("x-should-retry: {retryable}")),
+            "{answer}"
+        );
+    }
+    assert_eq!(upstream.executions(), 0);
+    assert_eq!(proxy.keyed("k").send().await.gist(), "201 execution 1");
+}
+
+#[tokio::test]
+async fn a_client_that_takes_nothing_of_a_replay_gives_its_memory_back() {
+    let (_upstream, proxy) = scene("[store]\ntimeout = '20s'\n[limits]\nbody_timeout = '1s'").await;
+    proxy.keyed("k").header("x-size", "10000000").send().await;
+    let _deaf = Socket::open(
+        proxy.address,
+        "POST /charges HTTP/1.1\r\nhost: a\r\nidempotency-key: k\r\n\r\n",
+    )
+    .await;
+    proxy.metric_reaches("onceward_requests_total", "replayed", 1).await;
+    proxy.metric_reaches("onceward_buffered_bytes", "", 0).await;
+}
+
+#[tokio::test]
+async fn too_many_calls_or_connections_get_503() {
+    for limit in ["max_calls", "max_connections"] {
+        let (upstream, proxy) = scene(&format!("[limits]\n{limit} = 2")).await;
+        let held = [proxy.keyed("a").gated().spawn(), proxy.post("/").gated().spawn()];
+        upstream.reached(2).await;
+        let refused = proxy.keyed("b").send().await;
+        assert_eq!(
+            (refused.gist().as_str(), refused.header("retry-after")),
+            ("503 overloaded", Some("1"))
+        );
+        assert_eq!(proxy.logged("at a limit").await["limit"], limit);
+        upstream.open_gate();
+        futures_util::future::join_all(held).await;
+        assert_eq!(proxy.keyed("b").until_final().await.gist(), "201 execution 3");
+    }
+}
+
+#[tokio::test]
+async fn deep_json_and_compression_bombs_are_refused() {
+    let (upstream, proxy) = scene("[limits]\nmax_decoded = '1MiB'").await;
+    let nested = |depth: usize| "[".repeat(depth) + &"]".repeat(depth);
+    assert_eq!(proxy.keyed("a").json(&nested(256)).send().await.status, 201);
+    for depth in [257, 1_000_000] {
+        assert_eq!(proxy.keyed("b").json(&nested(depth)).send().await.gist(), "400 body-invalid");
+    }
+    let bomb = zstd::encode_all(&vec![b' '; 8 << 20][..], 1).unwrap();
+    let bomb = proxy.keyed("b").body("application/json", bomb).header("content-encoding", "zstd");
+    assert_eq!(
+        (bomb.send().await.gist().as_str(), upstream.executions()),
+        ("413 request-too-large", 1)
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_thousand_large_uploads_at_once_stay_inside_the_budget() {
+    use tokio::io::AsyncWriteExt;
+    rlimit::increase_nofile_limit(4096).unwrap();
+    let (upstream, proxy) = scene("[store]\ntimeout = '20s'").await;
+    let body = bytes::Bytes::from(vec![0; 10 << 20]);
+    let mut sockets = Vec::new();
+    for n in 0..1000 {
+        let head = format!(
+            "POST / HTTP/1.1\r\nhost: a\r\nx-gate: 1\r\nidempotency-key: {n}\r\ncontent-length: {}\r\n\r\n",
+            body.len()
+        );
+        sockets.push(Socket::open(proxy.address, &head).await);
+    }
+    // Half of the budget is for large requests: twelve of these.
+    proxy.metric_reaches("onceward_requests_total", "unavailable", 988).await;
+    assert!(proxy.metric("onceward_buffered_bytes", "").await <= 128 << 20);
+    assert_eq!(proxy.keyed("small").json("{}").send().await.status, 201);
+
+    let uploads = sockets.into_iter().map(|mut socket| {
+        let body = body.clone();
+        tokio::spawn(async move {
+            let (mut reader, mut writer) = socket.0.split();
+            let mut status = [0; 12];
+            let write = async {
+                _ = writer.write_all(&body).await;
+                std::future::pending().await
+            };
+            tokio::select! {
+                read = tokio::io::AsyncReadExt::read_exact(&mut reader, &mut status) => read.unwrap(),
+                never = write => never,
+            };
+            status
+        })
+    });
+    let uploads: Vec<_> = uploads.collect();
+    upstream.reached(13).await;
+    upstream.open_gate();
+    let statuses = futures_util::future::try_join_all(uploads).await.unwrap();
+    assert_eq!(statuses.iter().filter(|status| status.ends_with(b"201")).count(), 12);
+    assert_eq!(statuses.iter().filter(|status| status.ends_with(b"503")).count(), 988);
+    assert!(proxy.peak_memory() < 256, "{} MiB", proxy.peak_memory());
+}

@@ -1,0 +1,26 @@
+//! The real binary, through real sockets, against real Redis servers.
+
+#![allow(clippy::unwrap_used, reason = "in the rig as in the tests, a panic is the report")]
+
+mod rig;
+
+mod callers;
+mod command_line;
+mod configuration;
+mod documentation;
+mod embedded;
+mod forwarding;
+mod limits;
+mod observing;
+mod once;
+mod operating;
+mod protocols;
+mod redis_faults;
+mod redis_topologies;
+mod replays;
+mod retries;
+mod shipped;
+mod shutdown;
+mod streaming;
+mod tokens;
+mod unknown_outcomes;

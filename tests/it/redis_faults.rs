@@ -1,0 +1,214 @@
+//! Redis away, slow, full, forgetful, or holding what cannot be read.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::rig::*;
+
+async fn assert_refuses_quickly(proxy: &Proxy, upstream: &Upstream) {
+    let (before, started) = (upstream.executions(), Instant::now());
+    let got = proxy.keyed("refused").send().await;
+    assert_eq!(
+        (got.gist().as_str(), got.header("retry-after")),
+        ("503 store-unavailable", Some("1"))
+    );
+    assert!(started.elapsed() < Duration::from_secs(3) && !got.text().contains("127.0.0.1"));
+    assert_eq!(upstream.executions(), before);
+    assert_eq!(proxy.post("/unkeyed").send().await.status, 201);
+    assert_eq!(proxy.operator("GET", "/readyz").send().await.status, 200);
+    proxy.metric_reaches("onceward_store_up", "", 0).await;
+}
+
+#[tokio::test]
+async fn service_returns_by_itself_after_every_kind_of_outage() {
+    let (upstream, mut redis) = (Upstream::start().await, Redis::start(&[]));
+    redis.kill();
+    let proxy = Launch::new(&upstream).store(&redis.url()).start().await;
+    assert_refuses_quickly(&proxy, &upstream).await;
+    redis.restart();
+    assert_eq!(proxy.keyed("a").until_final().await.status, 201);
+
+    redis.signal(Signal::STOP);
+    assert_refuses_quickly(&proxy, &upstream).await;
+    redis.signal(Signal::CONT);
+    // Its claim was in Redis's input all along, and has landed by now or is about to.
+    let retry = proxy.keyed("refused").until_final().await;
+    assert_eq!((retry.status, upstream.last().header("idempotency-attempt")), (201, None));
+    proxy.metric_reaches("onceward_store_up", "", 1).await;
+
+    redis.run::<()>(&["SCRIPT", "FLUSH"]);
+    assert!(proxy.keyed("a").send().await.replayed());
+    assert_eq!(proxy.keyed("b").send().await.status, 201);
+}
+
+#[tokio::test]
+async fn a_claim_that_was_lost_on_the_wire_holds_no_key_in_either_order() {
+    let (upstream, redis) = (Upstream::start().await, Redis::start(&[]));
+    let mut wire = Wire::to(redis.port).await;
+    let launch = Launch::new(&upstream).store(&format!("redis://127.0.0.1:{}", wire.port));
+    let proxy = launch.config("[defaults]\non_unknown = 'hold'\nlease = '10m'").start().await;
+    proxy.keyed("loads the scripts").send().await;
+
+    wire.cut("reply-lost", Cut::LoseReply);
+    assert_eq!(proxy.keyed("reply-lost").send().await.status, 503);
+    wire.deliver().await;
+    assert_eq!(proxy.keyed("reply-lost").send().await.gist(), "201 execution 2");
+
+    wire.cut("lands-late", Cut::Delay);
+    assert_eq!(proxy.keyed("lands-late").send().await.status, 503);
+    assert_eq!(
+        proxy.keyed("lands-late").header("x-status", "503").send().await.gist(),
+        "503 execution 3"
+    );
+    wire.deliver().await;
+    assert_eq!(proxy.keyed("lands-late").send().await.gist(), "201 execution 4");
+}
+
+#[tokio::test]
+async fn a_result_that_cannot_be_stored_reaches_its_client_and_is_stored_later() {
+    let (upstream, mut redis, [a, b]) = replicas("").await;
+    let first = a.keyed("k").gated().spawn();
+    upstream.reached(1).await;
+    redis.kill();
+    upstream.open_gate();
+    assert_eq!(first.await.unwrap().unwrap().gist(), "201 execution 1");
+    assert_eq!(a.keyed("k").send().await.gist(), "201 replay of execution 1");
+    assert_eq!(a.keyed("k").json("0").send().await.gist(), "422 key-reused");
+    assert_eq!(a.metric("onceward_store_pending_writes", "").await, 1);
+
+    redis.restart();
+    a.metric_reaches("onceward_store_pending_writes", "", 0).await;
+    assert_eq!(b.keyed("k").until_final().await.gist(), "201 replay of execution 1");
+}
+
+#[tokio::test]
+async fn after_an_outage_live_owners_get_to_renew_first() {
+    let (upstream, redis, [a, b]) =
+        replicas("[store]\ntimeout = '300ms'\n[defaults]\nlease = '3s'").await;
+    let first = a.keyed("k").gated().spawn();
+    upstream.reached(1).await;
+    redis.signal(Signal::STOP);
+    a.signal(Signal::STOP);
+    tokio::time::sleep(Duration::from_millis(3200)).await;
+    redis.signal(Signal::CONT);
+    until("b saw the lapsed lease", async || b.keyed("k").send().await.gist() == "409 in-progress")
+        .await;
+    a.signal(Signal::CONT);
+    upstream.open_gate();
+    assert_eq!(
+        (first.await.unwrap().unwrap().gist().as_str(), upstream.executions()),
+        ("201 execution 1", 1)
+    );
+}
+
+#[tokio::test]
+async fn forwarding_on_a_store_error_is_marked_and_counted() {
+    let (upstream, mut redis, [proxy]) = replicas("[defaults]\non_store_error = 'forward'").await;
+    redis.kill();
+    let got = proxy.keyed("k").json("[1]").send().await;
+    assert_eq!(
+        (got.gist().as_str(), got.header("idempotency-unprotected")),
+        ("201 execution 1", Some("true"))
+    );
+    assert_eq!(
+        (upstream.last().header("idempotency-unprotected"), &upstream.last().body[..]),
+        (Some("true"), &b"[1]"[..])
+    );
+    assert_eq!(
+        proxy.keyed("k").header("x-drop", "1").send().await.header("x-should-retry"),
+        Some("false")
+    );
+    proxy.assert_outcomes(&[("unprotected", 2)]).await;
+}
+
+#[tokio::test]
+async fn a_full_redis_replays_and_completes_but_takes_no_new_key() {
+    let (upstream, redis, [a, b]) = replicas("").await;
+    let first = a.keyed("k").gated().spawn();
+    upstream.reached(1).await;
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    assert_eq!(b.keyed("new").send().await.gist(), "503 store-unavailable");
+    upstream.open_gate();
+    first.await.unwrap().unwrap();
+    assert_eq!(b.keyed("k").send().await.gist(), "201 replay of execution 1");
+}
+
+#[tokio::test]
+async fn an_eviction_policy_is_warned_of_and_exported() {
+    let (upstream, redis) =
+        (Upstream::start().await, Redis::start(&["--maxmemory-policy", "volatile-lru"]));
+    let proxy = Launch::new(&upstream).store(&redis.url()).start().await;
+    assert_eq!(proxy.logged("volatile-lru").await["level"], "WARN");
+    assert_eq!(proxy.metric("onceward_store_evicting", "").await, 1);
+    assert!(proxy.run(&["check", "--connect"]).await.out.contains("warning: Redis evicts keys"));
+    redis.run::<()>(&["ACL", "SETUSER", "default", "-info"]);
+    proxy.logged("does not show its eviction policy").await;
+    assert_eq!(proxy.metric("onceward_store_evicting", "").await, 1);
+    redis.run::<()>(&["ACL", "SETUSER", "default", "+info"]);
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory-policy", "noeviction"]);
+    proxy.metric_reaches("onceward_store_evicting", "", 0).await;
+}
+
+#[tokio::test]
+async fn an_unreadable_record_is_never_run_again_or_overwritten() {
+    let (upstream, redis, [proxy]) = replicas("[defaults]\non_store_error = 'forward'").await;
+    proxy.keyed("k").send().await;
+    let name: String = redis.run(&["RANDOMKEY"]);
+    let sound: Vec<u8> = redis.run(&["GET", &name]);
+    let flipped = |at: usize| [&sound[..at], &[sound[at] ^ 3], &sound[at + 1..]].concat();
+    for value in [
+        flipped(0),
+        flipped(2),
+        flipped(sound.len() - 1),
+        sound[..60].to_vec(),
+        sound[..9].to_vec(),
+        vec![],
+    ] {
+        redis.set(&name, &value);
+        assert_eq!(proxy.keyed("k").send().await.gist(), "503 record-unreadable");
+        assert_eq!(redis.run::<Vec<u8>>(&["GET", &name]), value);
+    }
+    redis.run::<()>(&["DEL", &name]);
+    redis.run::<()>(&["LPUSH", &name, "a list"]);
+    assert_eq!(
+        (proxy.keyed("k").send().await.gist().as_str(), upstream.executions()),
+        ("503 record-unreadable", 1)
+    );
+    assert!(proxy.run(&["keys", "list", "--state", "unreadable"]).await.out.contains(&name[17..]));
+    assert_eq!(proxy.run(&["keys", "release", "k"]).await.code, 1);
+    assert_eq!(proxy.run(&["keys", "release", "k", "--force"]).await.code, 0);
+    assert_eq!(proxy.keyed("k").send().await.gist(), "201 execution 2");
+}
+
+#[tokio::test]
+async fn encrypted_responses_follow_a_rotation_and_are_bound_to_their_record() {
+    let (upstream, redis) = (Upstream::start().await, Redis::start(&[]));
+    let (old, new) = ("11".repeat(32), "A".repeat(43) + "=");
+    let with = async |keys: &str| {
+        Launch::new(&upstream)
+            .store(&redis.url())
+            .variable("ONCEWARD_ENCRYPTION_KEYS", keys)
+            .start()
+            .await
+    };
+    let (before, during, after) =
+        (with(&old).await, with(&format!("{new},{old}")).await, with(&new).await);
+
+    before.keyed("a").send().await;
+    let stored: Vec<u8> = redis.run(&["GET", &redis.run::<String>(&["RANDOMKEY"])]);
+    assert!(!String::from_utf8_lossy(&stored).contains("execution"));
+    assert_eq!(during.keyed("a").send().await.gist(), "201 replay of execution 1");
+    assert_eq!(after.keyed("a").send().await.gist(), "503 record-unreadable");
+    assert!(
+        after.run(&["keys", "show", "a"]).await.out.contains("encryption key is not configured")
+    );
+    during.keyed("b").send().await;
+    assert_eq!(after.keyed("b").send().await.gist(), "201 replay of execution 2");
+
+    redis.run::<Vec<String>>(&["KEYS", "*"]).iter().for_each(|name| redis.set(name, &stored));
+    assert_eq!(
+        (during.keyed("b").send().await.gist().as_str(), upstream.executions()),
+        ("503 record-unreadable", 2)
+    );
+}

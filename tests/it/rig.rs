@@ -1,0 +1,55 @@
+//! What a scenario is made of: an upstream, a proxy, a client, and Redis.
+
+mod client;
+mod pki;
+mod proxy;
+mod redis;
+mod upstream;
+mod wire;
+
+use std::time::Duration;
+
+pub use self::{
+    client::{Call, Got, Socket},
+    pki::Pki,
+    proxy::{Launch, Proxy, Ran, onceward},
+    redis::Redis,
+    upstream::{TestBody, Upstream},
+    wire::{Cut, Wire},
+};
+
+/// How long anything that must happen may take on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(45);
+
+/// Tries until `attempt` gives a value.
+pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+    let started = std::time::Instant::now();
+    loop {
+        if let Some(value) = attempt().await {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "it never happened that {what}");
+        tokio::time::sleep(Duration::from_millis(15)).await;
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || holds().await.then_some(())).await;
+}
+
+/// An upstream, and a proxy with an embedded store in front of it.
+pub async fn scene(config: &str) -> (Upstream, Proxy) {
+    let upstream = Upstream::start().await;
+    let proxy = Launch::new(&upstream).config(config).start().await;
+    (upstream, proxy)
+}
+
+/// An upstream, a Redis, and `N` proxies that share both.
+pub async fn replicas<const N: usize>(config: &str) -> (Upstream, Redis, [Proxy; N]) {
+    let (upstream, redis) = (Upstream::start().await, Redis::start(&[]));
+    let mut proxies = Vec::new();
+    for _ in 0..N {
+        proxies.push(Launch::new(&upstream).store(&redis.url()).config(config).start().await);
+    }
+    (upstream, redis, proxies.try_into().ok().unwrap())
+}

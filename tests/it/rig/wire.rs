@@ -1,0 +1,80 @@
+//! A TCP relay that can lose or delay what passes through it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    sync::{Notify, mpsc},
+};
+
+/// What happens to the next request that holds a given text.
+#[derive(Clone, Copy)]
+pub enum Cut {
+    /// It arrives, and the connection breaks before its reply.
+    LoseReply,
+    /// The connection breaks, and it arrives only on [`Wire::deliver`].
+    Delay,
+}
+
+pub struct Wire {
+    pub port: u16,
+    plan: Arc<Mutex<Option<(&'static str, Cut)>>>,
+    go: Arc<Notify>,
+    delivered: mpsc::UnboundedReceiver<()>,
+}
+
+impl Wire {
+    pub async fn to(target: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (report, delivered) = mpsc::unbounded_channel();
+        let port = listener.local_addr().unwrap().port();
+        let wire = Self { port, plan: Arc::default(), go: Arc::default(), delivered };
+        let (plan, go) = (wire.plan.clone(), wire.go.clone());
+        tokio::spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                let (plan, go, report) = (plan.clone(), go.clone(), report.clone());
+                tokio::spawn(async move {
+                    let mut far = TcpStream::connect(("127.0.0.1", target)).await.ok()?;
+                    let (mut up, mut down) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+                    let (cut, request) = loop {
+                        tokio::select! {
+                            read = far.read(&mut down) => {
+                                near.write_all(&down[..read.ok().filter(|n| *n > 0)?]).await.ok()?;
+                            }
+                            read = near.read(&mut up) => {
+                                let request = &up[..read.ok().filter(|n| *n > 0)?];
+                                let text = String::from_utf8_lossy(request);
+                                let due = plan.lock().take_if(|(marker, _)| text.contains(*marker));
+                                match due {
+                                    Some((_, cut)) => break (cut, request),
+                                    None => far.write_all(request).await.ok()?,
+                                }
+                            }
+                        }
+                    };
+                    let mut near = Some(near);
+                    if let Cut::Delay = cut {
+                        drop(near.take());
+                        go.notified().await;
+                    }
+                    far.write_all(request).await.ok()?;
+                    far.read(&mut down).await.ok().filter(|length| *length > 0)?;
+                    report.send(()).ok()
+                });
+            }
+        });
+        wire
+    }
+
+    pub fn cut(&self, marker: &'static str, cut: Cut) {
+        *self.plan.lock() = Some((marker, cut));
+    }
+
+    /// Returns once the server has answered the request that was cut.
+    pub async fn deliver(&mut self) {
+        self.go.notify_one();
+        self.delivered.recv().await.unwrap();
+    }
+}
