@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import random
 import resource
 import shutil
 import sys
@@ -16,8 +15,6 @@ from . import run, test_checker
 from .processes import die_with_parent
 from .stores import TOPOLOGIES
 
-# Below the ports of outgoing connections, which could take a dead server's place.
-PORTS = range(20000, 32000)
 SHOWN = 10
 
 
@@ -49,9 +46,9 @@ def arguments():
     return options
 
 
-def run_topology(directory, ports, topology, options):
+def run_topology(directory, topology, options):
     directory.mkdir()
-    asyncio.run(run.drive(directory, ports, topology, options))
+    asyncio.run(run.drive(directory, topology, options))
     return run.judge(directory)
 
 
@@ -76,15 +73,12 @@ def main():
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     topologies = list(dict.fromkeys(options.topology or TOPOLOGIES))
-    ports = random.sample(PORTS, len(PORTS))
     directory = Path(tempfile.mkdtemp(prefix="onceward-faults-"))
     print(f"Seed {options.seed}; journals and logs are in {directory}", flush=True)
     with ProcessPoolExecutor(len(topologies), initializer=die_with_parent) as pool:
         runs = {
-            name: pool.submit(
-                run_topology, directory / name, ports[n::3], name, options
-            )
-            for n, name in enumerate(topologies)
+            name: pool.submit(run_topology, directory / name, name, options)
+            for name in topologies
         }
     errors = {name: each.exception() for name, each in runs.items() if each.exception()}
     outcomes = {

@@ -103,7 +103,7 @@ class Checker:
         # The first result that is known to be in the store is the key's, for good.
         final = stored[0] if stored else served[-1]
         if final.sent < self.history.quiet_from and stored:
-            self.counts["keys whose result had to outlast later faults"] += 1
+            self.counts["keys with a stored result before the faults stopped"] += 1
 
         for request in requests if stored else ():
             if request.sent < final.answered:

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -10,6 +11,8 @@ import time
 
 from .contract import HOST
 
+# Below the ports of outgoing connections, which could take a dead server's place.
+PORTS = range(20000, 32000)
 PR_SET_PDEATHSIG = 1
 LIBC = ctypes.CDLL(None)
 
@@ -75,17 +78,22 @@ class Process:
 class Machine:
     """Hands out one run's ports and processes, and ends the processes."""
 
-    def __init__(self, directory, ports):
-        self.directory, self.ports, self.processes = directory, iter(ports), []
+    def __init__(self, directory):
+        self.directory, self.processes, self.reservations = directory, [], []
 
     def port(self):
-        for port in self.ports:
-            with socket.socket() as probe:
-                try:
+        """A TCP port is free whenever its server is down. Its UDP twin reserves it."""
+        for port in random.SystemRandom().sample(PORTS, 100):
+            reservation = socket.socket(type=socket.SOCK_DGRAM)
+            try:
+                reservation.bind((HOST, port))
+                with socket.socket() as probe:
                     probe.bind((HOST, port))
-                except OSError:
-                    continue
-            return port
+            except OSError:
+                reservation.close()
+            else:
+                self.reservations.append(reservation)
+                return port
         raise RunError("no port is free")
 
     def process(self, name, *command, **environment):
@@ -105,3 +113,5 @@ class Machine:
             if process.child:
                 process.child.kill()
                 process.child.wait()
+        for reservation in self.reservations:
+            reservation.close()

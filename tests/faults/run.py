@@ -17,8 +17,8 @@ from .system import System
 PATIENCE = 15 * LEASE
 
 
-async def drive(directory, ports, topology, options):
-    machine = Machine(directory, ports)
+async def drive(directory, topology, options):
+    machine = Machine(directory)
     try:
         system = System(machine, topology, options)
         await system.start()

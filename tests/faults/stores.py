@@ -158,12 +158,22 @@ class Cluster(Single):
             await primary.ask("CLUSTER ADDSLOTSRANGE", *slots)
         for n, server in enumerate(self.servers):
             await server.ask("CLUSTER SET-CONFIG-EPOCH", n + 1)
-        for n, server in enumerate(self.servers):
-            for other, bus_port in zip(self.servers[:n], self.bus_ports):
-                await server.ask("CLUSTER MEET", HOST, other.port, bus_port)
+        await until(self.meet, "the cluster to meet")
         for primary, replica in self.shards:
             follow = f"CLUSTER REPLICATE {await primary.ask('CLUSTER MYID')}"
-            await until(lambda r=replica, f=follow: r.ask(f), "the cluster to meet")
+            await until(lambda r=replica, f=follow: r.ask(f), "a replica")
+
+    async def meet(self):
+        """On a busy machine a handshake can time out, so it is repeated."""
+        met = True
+        for server in self.servers:
+            view = await server.ask("CLUSTER NODES")
+            known = [line for line in view.splitlines() if "master" in line]
+            for other, bus_port in zip(self.servers, self.bus_ports):
+                if not any(f":{other.port}@" in line for line in known):
+                    await server.ask("CLUSTER MEET", HOST, other.port, bus_port)
+                    met = False
+        return met
 
     async def primaries(self):
         views = await asyncio.gather(
