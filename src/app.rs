@@ -4,10 +4,12 @@ mod reload;
 
 use std::{
     net::SocketAddr,
+    pin::pin,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
+use futures_util::{FutureExt, future::FusedFuture};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
@@ -106,7 +108,8 @@ impl App {
             // A connection may have begun another call after the last one ended.
             self.proxy.calls_ended().await;
         };
-        _ = timeout_at(deadline - LAST_WRITES.min(drain / 5), work).await;
+        let mut work = pin!(work.fuse());
+        _ = timeout_at(deadline - LAST_WRITES.min(drain / 5), &mut work).await;
         _ = timeout_at(deadline, self.store.flushed()).await;
         _ = timeout_at(deadline, self.proxy.access_log_written()).await;
 
@@ -115,7 +118,7 @@ impl App {
             warn!(%record, "a write was abandoned at shutdown; its key's outcome is unknown");
         }
         let (connections, writes) = (self.server.connections(), unwritten.len());
-        let whole = calls == 0 && writes == 0;
+        let whole = (work.is_terminated() || work.now_or_never().is_some()) && writes == 0;
         if whole && connections == 0 {
             info!("drained");
         } else {

@@ -65,37 +65,38 @@ pub struct Loaded<T> {
     pub findings: Vec<Finding>,
 }
 
-pub fn load(sources: &Sources) -> Loaded<Config> {
-    with_file(sources, |root| {
-        let config = read(root, sources);
-        root.reject_unknown();
-        config
-    })
-}
-
-/// Just enough to reach a running proxy, whatever else is wrong or missing.
-pub fn load_admin(sources: &Sources) -> Loaded<admin::Settings> {
-    with_file(sources, |root| Some(root.section("admin", |table| admin(table, sources))))
-}
-
-fn with_file<T>(sources: &Sources, read: impl FnOnce(&mut Table<'_>) -> Option<T>) -> Loaded<T> {
-    let name = sources.file.as_ref().map(|path| path.display().to_string());
-    let text = match sources.read_file() {
-        Ok(text) => text,
-        Err(message) => {
-            let finding = Finding { severity: Severity::Error, place: name, line: None, message };
-            return Loaded { value: None, findings: vec![finding] };
-        }
-    };
-    let findings = Findings::new(name, &text);
-    let (document, mistakes) = DeTable::parse_recoverable(&text);
-    for mistake in &mistakes {
-        findings.syntax(mistake);
+impl<T> Loaded<T> {
+    fn new(value: Option<T>, findings: Findings<'_>) -> Self {
+        let findings = findings.into_sorted();
+        let sound = findings.iter().all(|finding| finding.severity == Severity::Warning);
+        Self { value: value.filter(|_| sound), findings }
     }
-    let value = read(&mut Table::root(document.get_ref(), &findings));
-    let findings = findings.into_sorted();
-    let sound = findings.iter().all(|finding| finding.severity == Severity::Warning);
-    Loaded { value: value.filter(|_| sound), findings }
+}
+
+pub fn load(sources: &Sources) -> Loaded<Config> {
+    let text = sources.read_file();
+    let findings = Findings::new(sources, text.as_deref().unwrap_or_default());
+    if let Err(message) = &text {
+        findings.add(Severity::Error, None, message.clone());
+        return Loaded::new(None, findings);
+    }
+    let (document, mistakes) = DeTable::parse_recoverable(findings.text);
+    mistakes.iter().for_each(|mistake| findings.syntax(mistake));
+    let mut root = Table::root(document.get_ref(), &findings);
+    let config = read(&mut root, sources);
+    root.reject_unknown();
+    Loaded::new(config, findings)
+}
+
+/// Just enough to reach a running proxy, whatever else is wrong with the file: a bad edit, which
+/// the proxy survives, must not fail its health check or its drain.
+pub fn load_admin(sources: &Sources) -> Loaded<admin::Settings> {
+    let text = sources.read_file().unwrap_or_default();
+    let findings = Findings::new(sources, &text);
+    let (document, _) = DeTable::parse_recoverable(&text);
+    let admin =
+        Table::root(document.get_ref(), &findings).section("admin", |table| admin(table, sources));
+    Loaded::new(Some(admin), findings)
 }
 
 fn read(root: &mut Table<'_>, sources: &Sources) -> Option<Config> {
@@ -113,7 +114,7 @@ fn read(root: &mut Table<'_>, sources: &Sources) -> Option<Config> {
 
     let (log, access_log) = root.section("log", |table| log(table, sources));
     let mut proxy = proxy::Settings {
-        bounds: Bounds { json_depth: 256, decoded: 64 << 20 },
+        bounds: Bounds { json_depth: 256, decoded: 32 << 20 },
         max_calls: 16_384,
         body_timeout: server.stall_timeout,
         docs_url: root.get("docs_url", text(values::docs_url)),

@@ -1,10 +1,18 @@
-//! Outgoing connections: TCP or a Unix socket, with or without TLS.
+//! Byte streams: TCP or a Unix socket, with or without TLS.
 
-use std::{fmt, io, path::PathBuf, sync::Arc};
+use std::{
+    fmt,
+    io::{self, IoSlice},
+    path::PathBuf,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use rustls::{ClientConfig, pki_types::ServerName};
+use smallvec::SmallVec;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpStream, UnixStream},
 };
 use tokio_rustls::TlsConnector;
@@ -47,8 +55,7 @@ impl Address {
                 });
             }
         };
-        let tcp = TcpStream::connect((host.as_str(), port)).await?;
-        tcp.set_nodelay(true)?;
+        let tcp = Tcp::new(TcpStream::connect((host.as_str(), port)).await?)?;
         let Some(tls) = tls else { return Ok(Connection { io: Box::new(tcp), h2: false }) };
         let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;
         let stream = Box::pin(TlsConnector::from(tls.clone()).connect(name, tcp)).await?;
@@ -64,6 +71,64 @@ impl fmt::Display for Address {
             Self::Tcp { host, port } => write!(f, "{host}:{port}"),
             Self::Unix(path) => path.display().fmt(f),
         }
+    }
+}
+
+/// A TCP stream tuned for small messages.
+pub struct Tcp(TcpStream);
+
+impl Tcp {
+    /// Up to this size, a copy and a `send` cost less than a `writev`.
+    const JOIN_UP_TO: usize = 2048;
+
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        Ok(Self(stream))
+    }
+}
+
+impl AsyncRead for Tcp {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Tcp {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if bufs.iter().map(|buf| buf.len()).sum::<usize>() > Self::JOIN_UP_TO {
+            return Pin::new(&mut self.0).poll_write_vectored(cx, bufs);
+        }
+        let mut joined = SmallVec::<[u8; Self::JOIN_UP_TO]>::new();
+        bufs.iter().for_each(|buf| joined.extend_from_slice(buf));
+        self.poll_write(cx, &joined)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }
 

@@ -1,6 +1,7 @@
 //! A request's way through the proxy. Start at [`Proxy::route`].
 
 mod access;
+mod buffer;
 mod call;
 mod client;
 mod cors;
@@ -28,8 +29,8 @@ use tokio_util::task::TaskTracker;
 
 pub use self::cors::AllowedOrigins;
 use self::{
-    access::AccessLog, exchange::Exchange, keyed::Keyed, passthrough::Through, suspects::Suspects,
-    table::Table, upload::Upload,
+    access::AccessLog, exchange::Exchange, keyed::Keyed, lease::Running, passthrough::Through,
+    suspects::Suspects, table::Table, upload::Upload,
 };
 use crate::{
     body::Body,
@@ -75,6 +76,7 @@ pub struct Proxy {
     calls: Meter,
     /// Work that goes on when its client has left.
     tasks: TaskTracker,
+    running: Running,
     suspects: Suspects,
     access_log: Option<AccessLog>,
     upstream_failures: Throttle,
@@ -117,6 +119,7 @@ impl Proxy {
             table: ArcSwap::from_pointee(Table::new(routes, &services.metrics)),
             calls: Meter::new(settings.max_calls),
             tasks: TaskTracker::new(),
+            running: Running::default(),
             suspects: Suspects::new(),
             access_log: settings
                 .access_log

@@ -2,6 +2,7 @@
 
 mod connection;
 mod watch;
+mod window;
 
 use std::{
     net::SocketAddr,

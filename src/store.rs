@@ -93,14 +93,23 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// The lease began no earlier than this.
-    pub fn asked_at(&self) -> Instant {
-        self.asked_at
+    pub fn renewal(&self) -> Renewal {
+        Renewal { id: self.id, token: self.token, lease: self.lease, asked_at: self.asked_at }
     }
 
     pub fn attempt(&self) -> u32 {
         self.attempt
     }
+}
+
+/// What it takes to keep a claim alive, also while that claim is being used up.
+#[derive(Clone, Copy)]
+pub struct Renewal {
+    id: RecordId,
+    token: Token,
+    lease: Duration,
+    /// The lease last began no earlier than this.
+    pub asked_at: Instant,
 }
 
 /// Whether an owner's write still counted.
@@ -113,6 +122,7 @@ pub enum Ownership {
 pub struct Store {
     backend: Backend,
     namespace: Namespace,
+    timeout: Duration,
     cipher: Cipher,
     backlog: Backlog,
     budget: Budget,
@@ -136,6 +146,7 @@ impl Store {
         let store = Arc::new(Self {
             backend: Backend::open(&settings, health.clone()).await?,
             namespace: settings.namespace,
+            timeout: settings.timeout,
             cipher: settings.cipher,
             backlog: Backlog::new(budget.clone(), metrics),
             budget,
@@ -191,9 +202,11 @@ impl Store {
         Err(error)
     }
 
-    pub async fn renew(&self, claim: &Claim) -> Result<Ownership, Error> {
-        let renew = Operation::Renew { token: claim.token, lease: claim.lease };
-        self.apply(&claim.id, &renew).await.map(ownership)
+    pub async fn renew(&self, renewal: &mut Renewal) -> Result<Ownership, Error> {
+        let (Renewal { id, token, lease, .. }, asked_at) = (*renewal, Instant::now());
+        let reply = self.apply(&id, &Operation::Renew { token, lease }).await?;
+        renewal.asked_at = asked_at;
+        Ok(ownership(reply))
     }
 
     /// Stores `answer`, less the fields in `omit`, and marks the record done.

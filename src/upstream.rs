@@ -1,23 +1,29 @@
 //! An HTTP client for one origin. Its errors say whether anything was sent, and it never sends a
 //! request twice.
 
+mod early;
 mod pool;
 mod url;
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, Response, Uri, Version, header, uri::Authority};
-use hyper::client::conn::{TrySendError, http1, http2};
+use http::{HeaderValue, Method, Request, Response, Uri, Version, header, uri::Authority};
+use hyper::{
+    body::Body as _,
+    client::conn::{TrySendError, http1, http2},
+};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ClientConfig;
 
-use self::pool::{Pool, Sender};
+use self::{
+    early::ReadsOn,
+    pool::{Pool, Sender},
+};
 pub use self::{pool::Reply, url::Url};
 use crate::{body::Body, net, policy::grpc};
 
-/// The most that a response's head may take, in bytes and in fields.
+/// The most that a response's head may take.
 const MAX_HEAD: usize = 256 << 10;
-const MAX_FIELDS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -128,6 +134,11 @@ impl Upstream {
         if let (Some(_), Some(path)) = (request.uri().authority(), request.uri().path_and_query()) {
             *request.uri_mut() = path.clone().into();
         }
+        let takes_body = matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH);
+        // hyper declares no length for an empty body, and some servers insist on one.
+        if takes_body && request.body().is_end_stream() {
+            request.headers_mut().insert(header::CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
         let headers = request.headers_mut();
         if let Some(host) = host {
             headers.insert(header::HOST, host);
@@ -175,19 +186,21 @@ impl Upstream {
             Arc::new(tls)
         });
         let connection = self.settings.url.address.connect(tls.as_ref()).await.map_err(unsent)?;
-        let io = TokioIo::new(connection.io);
+
         if connection.h2 || protocol == Protocol::Http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             builder.max_header_list_size(MAX_HEAD as u32);
             // One stalled download must not use up the window of the calls beside it.
             builder.initial_stream_window_size(256 << 10).initial_connection_window_size(32 << 20);
-            let (sender, driver) = builder.handshake(io).await.map_err(unsent)?;
+            let (sender, driver) =
+                builder.handshake(TokioIo::new(connection.io)).await.map_err(unsent)?;
             tokio::spawn(driver);
             return Ok(self.pool.share(sender));
         }
         let mut builder = http1::Builder::new();
-        builder.max_buf_size(MAX_HEAD).max_headers(MAX_FIELDS);
-        let (sender, driver) = builder.handshake(io).await.map_err(unsent)?;
+        builder.max_buf_size(MAX_HEAD);
+        let (sender, driver) =
+            builder.handshake(TokioIo::new(ReadsOn::new(connection.io))).await.map_err(unsent)?;
         tokio::spawn(driver.with_upgrades());
         Ok(Sender::Http1(sender))
     }

@@ -2,6 +2,8 @@
 
 use std::{cell::RefCell, fmt};
 
+use super::Sources;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
     Error,
@@ -26,14 +28,17 @@ pub struct Findings<'a> {
 }
 
 impl<'a> Findings<'a> {
-    pub fn new(file: Option<String>, text: &'a str) -> Self {
+    pub fn new(sources: &Sources, text: &'a str) -> Self {
+        let file = sources.file.as_ref().map(|path| path.display().to_string());
         Self { file, text, found: RefCell::default(), unparsed: RefCell::default() }
     }
 
     /// About the byte at `offset` of the file, or about the settings as a whole.
     pub fn add(&self, severity: Severity, offset: Option<usize>, message: String) {
         let line = offset.map(|offset| self.line(offset));
-        if !line.is_some_and(|line| self.unparsed.borrow().contains(&line)) {
+        let unparsed = self.unparsed.borrow();
+        // What seems to be missing may be in the part that could not be read.
+        if line.map_or(unparsed.is_empty(), |line| !unparsed.contains(&line)) {
             let place = self.file.clone();
             self.found.borrow_mut().push(Finding { severity, place, line, message });
         }
@@ -55,7 +60,11 @@ impl<'a> Findings<'a> {
         let offset = mistake.span().map(|span| span.start);
         let line = offset.and_then(|offset| self.text.lines().nth(self.line(offset) - 1));
         let value = line.and_then(|line| line.split_once('=')).map(|(_, value)| value.trim());
+        let odd_space = |c: char| c.is_whitespace() && !c.is_ascii() || c == '\u{200b}';
         let hint = match value.and_then(|value| value.chars().next()) {
+            _ if line.is_some_and(|line| line.contains(odd_space)) => {
+                "; the line has an invisible or non-breaking space"
+            }
             Some('“' | '”' | '‘' | '’') => "; write straight quotes",
             Some(first) if first.is_alphanumeric() || first == '/' => {
                 "; text goes in quotes, as in \"30s\""

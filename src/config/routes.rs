@@ -136,7 +136,12 @@ fn policy(table: &mut Table<'_>, mut draft: Draft, context: Context) -> Draft {
     replace(&mut policy.release_on, table.list("release_on", values::statuses).map(StatusSet));
     draft.unknown_on =
         table.list("unknown_on", values::statuses).map(StatusSet).or(draft.unknown_on);
-    table.set("on_unknown", text(choice(&UNKNOWNS)), &mut draft.on_unknown);
+    let on_unknown = table.get("on_unknown", text(choice(&UNKNOWNS)));
+    let chosen = if table.has("on_unknown") { on_unknown } else { Some(draft.on_unknown) };
+    if table.has("verify_url") && matches!(chosen, Some(Unknown::Retry | Unknown::Hold)) {
+        table.warn("verify_url", "it is unused unless on_unknown = \"verify\"");
+    }
+    replace(&mut draft.on_unknown, on_unknown);
     draft.verify_url = table.get("verify_url", text(str::parse)).or(draft.verify_url);
     table.set("on_store_error", text(choice(&STORE_ERRORS)), &mut policy.on_store_error);
     table.set("max_request", size(0..=MAX_BODY), &mut policy.max_request);
@@ -173,7 +178,7 @@ fn review(table: &Table<'_>, policy: &Policy, context: Context) {
             .into_iter()
             .for_each(|key| table.warn(key, message));
     };
-    let is_verify = matches!(policy.on_unknown, OnUnknown::Verify(_));
+
     let recorded = |status| {
         StatusCode::from_u16(status).is_ok_and(|s| decide::on_status(policy, s) == Ending::Record)
     };
@@ -216,7 +221,7 @@ fn review(table: &Table<'_>, policy: &Policy, context: Context) {
         policy.on_store_error == OnStoreError::Forward && policy.on_unknown != OnUnknown::Retry,
         "\"forward\" runs retries while the store is away, which undoes on_unknown; write on_store_error = \"reject\"",
     );
-    warn(&["verify_url"], !is_verify, "it is unused unless on_unknown = \"verify\"");
+
     warn(
         &["ignore_fields"],
         policy.fingerprint.body != BodyRule::Canonical

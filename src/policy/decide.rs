@@ -14,7 +14,7 @@ use super::{
 };
 
 /// Whether a lapsed lease can be believed. After a store error it cannot for a while, because live
-/// owners may have been unable to renew.
+/// owners may have been unable to renew. Nor can it if the owner is known to be alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Leases {
     Trusted,

@@ -99,6 +99,11 @@ impl<'a> Content<'a> {
         }
     }
 
+    /// Whether there is a body that says that it is JSON.
+    pub fn claims_json(&self) -> bool {
+        !self.raw.is_empty() && matches!(self.format(), Format::Json)
+    }
+
     /// Visits the values of a form field, in either form encoding.
     pub fn each_field(&self, name: &str, mut visit: impl FnMut(&[u8])) {
         match (self.decoded(), self.format()) {
@@ -120,6 +125,9 @@ impl<'a> Content<'a> {
         match json::canonical(body, self.bounds.json_depth, slice::from_ref(pointer), visit) {
             Ok(_) => Ok(true),
             Err(json::Error::Syntax) => Ok(false),
+            Err(json::Error::TooWide) => {
+                Err(Problem::BodyInvalid("A JSON object has too many members."))
+            }
             Err(json::Error::TooDeep) => Err(TOO_DEEP),
         }
     }
@@ -136,7 +144,7 @@ impl<'a> Content<'a> {
                     digest.field("json").field(canonical);
                     true
                 }
-                Err(json::Error::Syntax) => false,
+                Err(json::Error::Syntax | json::Error::TooWide) => false,
                 Err(json::Error::TooDeep) => return Err(TOO_DEEP),
             },
             Format::Form => form::add(digest, body),

@@ -75,6 +75,7 @@ pub fn search(
     head: &Parts,
     content: Option<&Content<'_>>,
 ) -> Result<Search, Problem> {
+    let mut unreadable = false;
     for source in sources {
         let mut only = Only::default();
         match (source, content) {
@@ -99,6 +100,7 @@ pub fn search(
                     }
                 })?;
                 if !parsed {
+                    unreadable |= content.claims_json();
                     continue;
                 }
             }
@@ -108,6 +110,10 @@ pub fn search(
         if let Some(key) = only.0 {
             return key.map(Search::Found);
         }
+    }
+    // A more lenient upstream may well find a key in it, and would then run it each time.
+    if unreadable {
+        return Err(Problem::BodyInvalid("The body is not valid JSON, so its key cannot be read."));
     }
     Ok(Search::Absent)
 }

@@ -12,10 +12,15 @@ pub fn strict(path: &str) -> Segments<'_> {
     resolve(split(path)).0
 }
 
-/// The segments as a lenient server has them: `%2F` and `\` separate too, and `;name=value` is
-/// dropped. `None` if that is the same reading.
-pub fn lenient(path: &str) -> Option<Segments<'static>> {
-    read_leniently(path).map(|(segments, _)| segments)
+/// Every reading, the strict one first. A lenient server also splits at `%2F` and `\` and drops
+/// `;name=value`, and a literal one takes dots for names.
+pub fn readings(path: &str) -> impl Iterator<Item = Segments<'_>> {
+    let mut others: Vec<Segments<'_>> = Vec::new();
+    if path.bytes().any(|byte| matches!(byte, b'%' | b'\\' | b';' | b'.')) {
+        others.extend(read_leniently(path).map(|(segments, _)| segments));
+        others.push(split(path).filter(|segment| !segment.is_empty()).collect());
+    }
+    std::iter::once(strict(path)).chain(others)
 }
 
 /// Whether `..` climbs above the root in either reading.
@@ -27,7 +32,7 @@ fn split(path: &str) -> impl Iterator<Item = Cow<'_, [u8]>> {
     path.as_bytes().split(|byte| *byte == b'/').map(|segment| percent_decode(segment).into())
 }
 
-fn read_leniently(path: &str) -> Option<(Segments<'static>, bool)> {
+fn read_leniently(path: &str) -> Option<(Segments<'_>, bool)> {
     if !path.bytes().any(|byte| matches!(byte, b'%' | b'\\' | b';')) {
         return None;
     }

@@ -1,6 +1,6 @@
 //! Routes, and the policy that each one applies.
 
-use std::{collections::BTreeSet, fmt, str::FromStr, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, fmt, str::FromStr, time::Duration};
 
 use http::{HeaderName, Method, uri::PathAndQuery};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -187,13 +187,21 @@ impl Routes {
         listed.chain([(Self::DEFAULT, &self.defaults)])
     }
 
-    /// The position in [`Self::policies`] of the one that applies.
+    /// The position in [`Self::policies`] of the one that applies. If servers could read
+    /// the path as different routes, that is the strictest of them.
     pub fn position(&self, method: &Method, path: &str) -> usize {
         if self.listed.is_empty() {
             return 0;
         }
         let accept = |position: usize| self.listed[position].policy.methods.contains(method);
-        self.router.find(path, accept).unwrap_or(self.listed.len())
+        let strictness = |position: &usize| {
+            let policy = self.listed.get(*position).map_or(&self.defaults, |route| &route.policy);
+            let enforces = policy.mode == Mode::Enforce && policy.methods.contains(method);
+            (enforces, enforces && policy.require_key, Reverse(*position))
+        };
+        let positions =
+            self.router.find(path, accept).map(|found| found.unwrap_or(self.listed.len()));
+        positions.max_by_key(strictness).unwrap_or(self.listed.len())
     }
 
     /// The names of the routes, here or in `other`, whose requests the two identify differently.

@@ -113,12 +113,13 @@ impl Router {
         root
     }
 
-    /// The position of the first pattern that matches any reading of `path` and that `accept`s.
-    pub fn find(&self, path: &str, accept: impl Fn(usize) -> bool) -> Option<usize> {
-        let strict = self.first(&folded(path::strict(path)), &accept);
-        let lenient =
-            path::lenient(path).and_then(|segments| self.first(&folded(segments), &accept));
-        strict.into_iter().chain(lenient).min()
+    /// For each reading of `path`, the position of the first pattern that matches and `accept`s.
+    pub fn find(
+        &self,
+        path: &str,
+        accept: impl Fn(usize) -> bool,
+    ) -> impl Iterator<Item = Option<usize>> {
+        path::readings(path).map(move |segments| self.first(&folded(segments), &accept))
     }
 
     fn first(&self, segments: &[Cow<'_, [u8]>], accept: &impl Fn(usize) -> bool) -> Option<usize> {

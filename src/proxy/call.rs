@@ -83,11 +83,11 @@ impl Call<'_> {
         let mut call =
             Call { proxy: &proxy, route: &route, identity: &identity, exchange, client, started };
 
-        let mut lease = Lease::new(&proxy, &route, &identity);
+        let mut lease = Lease::new(&proxy, &route, &identity, &claim);
         let end = tokio::select! {
             biased;
             end = call.attempt(request, attempt) => end,
-            never = lease.keep(&claim) => match never {},
+            never = lease.keep() => match never {},
             () = sleep_until(started + route.policy.deadline) => {
                 End::Failed(Ending::Unknown, Problem::UpstreamTimeout(route.policy.on_unknown.advice()))
             }

@@ -9,9 +9,9 @@ const EXPOSED: &str = "Retry-After, Idempotent-Replayed, Idempotency-Unprotected
 pub struct AllowedOrigins(pub Vec<HeaderValue>);
 
 impl AllowedOrigins {
-    /// The value for `Access-Control-Allow-Origin`, if `origin` is allowed.
-    pub fn allow(&self, origin: Option<&HeaderValue>) -> Option<HeaderValue> {
-        let origin = origin?;
+    /// The value for `Access-Control-Allow-Origin`, if the request's origin is allowed.
+    pub fn allow(&self, request: &HeaderMap) -> Option<HeaderValue> {
+        let origin = self.0.first().and_then(|_| request.get(header::ORIGIN))?;
         let exact = self.0.iter().find(|allowed| *allowed == origin);
         exact.or_else(|| self.0.iter().find(|allowed| *allowed == "*")).cloned()
     }

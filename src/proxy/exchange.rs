@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Response, Version, header, request::Parts};
+use http::{HeaderValue, Response, Version, request::Parts};
 use tokio::sync::oneshot;
 use tracing::warn;
 
@@ -45,7 +45,7 @@ impl Exchange {
             record: None,
             slot: None,
             is_grpc: head.version == Version::HTTP_2 && grpc::is_grpc(&head.headers),
-            origin: proxy.settings.allowed_origins.allow(head.headers.get(header::ORIGIN)),
+            origin: proxy.settings.allowed_origins.allow(&head.headers),
             entry: proxy.access_log.as_ref().map(|_| Box::new(access::Entry::new(head))),
             observer: None,
             proxy,

@@ -96,23 +96,24 @@ pub fn has_transfer_coding(headers: &HeaderMap) -> bool {
 
 /// Removes the fields that concern one connection only (section 7.6.1), and those that `also` picks.
 pub fn strip(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
-    let named: SmallVec<[&[u8]; 4]> = list(headers, &header::CONNECTION).collect();
-    let chunked = headers.contains_key(header::TRANSFER_ENCODING);
-    let goes = |name: &&HeaderName| match name.as_str() {
-        "connection"
-        | "keep-alive"
-        | "proxy-connection"
-        | "te"
-        | "transfer-encoding"
-        | "upgrade"
-        | "proxy-authenticate"
-        | "proxy-authorization" => true,
-        // RFC 9112 section 6.3.
-        "content-length" => chunked || also(name),
-        text => also(name) || named.iter().any(|named| named.eq_ignore_ascii_case(text.as_bytes())),
-    };
-    let doomed: SmallVec<[HeaderName; 4]> = headers.keys().filter(goes).cloned().collect();
-    drop(named);
+    let mut doomed: SmallVec<[HeaderName; 4]> = SmallVec::new();
+    for (name, value) in &*headers {
+        match name.as_str() {
+            "connection" => {
+                let named = value.as_bytes().split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
+                let named = named.filter(|name| *name != b"keep-alive");
+                let named = named.filter_map(|name| HeaderName::from_bytes(name).ok());
+                doomed.extend(named.filter(|name| name != header::CONTENT_LENGTH));
+            }
+            // RFC 9112 section 6.3.
+            "transfer-encoding" => doomed.push(header::CONTENT_LENGTH),
+            "keep-alive" | "proxy-connection" | "te" | "upgrade" => {}
+            "proxy-authenticate" | "proxy-authorization" => {}
+            _ if also(name) => {}
+            _ => continue,
+        }
+        doomed.push(name.clone());
+    }
     for name in doomed {
         headers.remove(name);
     }

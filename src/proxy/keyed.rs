@@ -13,7 +13,7 @@ use crate::{
     body::Body,
     metrics::Outcome,
     policy::{
-        decide,
+        decide::{self, Leases},
         problem::Problem,
         record::{Note, Record},
         route::{OnStoreError, Policy},
@@ -44,13 +44,16 @@ impl Keyed {
         }
         let proxy = exchange.proxy.clone();
         let (client, response) = Client::new();
-        proxy.tasks.spawn(self.run(exchange, client));
+        // Spawning moves a future several times, and this one is large.
+        proxy.tasks.spawn(Box::pin(self.run(exchange, client)));
         response.await
     }
 
     async fn run(mut self, mut exchange: Exchange, mut client: Client) {
-        self.request.headers_mut().remove(header::UPGRADE);
-        self.request.headers_mut().remove(header::CONNECTION);
+        // A tunnel cannot be recorded.
+        if self.request.headers_mut().remove(header::UPGRADE).is_some() {
+            self.request.headers_mut().remove(header::CONNECTION);
+        }
         let (proxy, route) = (exchange.proxy.clone(), exchange.route.clone());
         let policy = &route.policy;
         let note = Note {
@@ -80,7 +83,7 @@ impl Keyed {
         }
 
         let result = match verdict {
-            Verdict::Run(claim) => return Call::run(self, claim, exchange, client).await,
+            Verdict::Run(claim) => return Box::pin(Call::run(self, claim, exchange, client)).await,
             Verdict::Replay(record) => {
                 proxy.suspects.on_replay(&route, &self.identity, &record);
                 replay::record(&mut exchange, &self.identity.id, record, self.request.headers())
@@ -113,7 +116,7 @@ impl Proxy {
         let store = &self.services.store;
         let Identity { id, fingerprint, .. } = *identity;
         let Policy { lease, retention, .. } = *policy;
-        let leases = store.leases(lease);
+        let leases = if self.running.has(&id) { Leases::InDoubt } else { store.leases(lease) };
         let takeover = decide::takeover(policy, leases);
         match store.claim(&Bid { id, fingerprint, note, lease, retention, takeover }).await {
             Ok(Claimed::Won(claim)) => Verdict::Run(claim),

@@ -1,24 +1,54 @@
 //! Keeping a claim alive while its call runs, and ending it.
 
-use std::{convert::Infallible, time::Duration};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    convert::Infallible,
+    future::pending,
+    time::Duration,
+};
 
-use tokio::time::{Instant, sleep_until};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::time::{sleep, sleep_until};
 use tracing::warn;
 
 use super::{Proxy, identify::Identity, table::ActiveRoute};
 use crate::{
     metrics::Settled,
-    policy::answer::Answer,
-    store::{Claim, Ownership},
+    policy::{answer::Answer, identity::RecordId},
+    store::{Claim, Ownership, Renewal},
 };
 
-/// A claim with what is needed to account for it.
+/// A claim's renewal, and what is needed to account for its end.
 pub struct Lease<'a> {
     proxy: &'a Proxy,
     route: &'a ActiveRoute,
     identity: &'a Identity,
+    renewal: Renewal,
     lost: bool,
     ended: bool,
+}
+
+/// The records whose calls run in this process. After a pause their leases may have lapsed, but
+/// this replica knows better than to take them over.
+#[derive(Default)]
+pub struct Running(Mutex<HashMap<RecordId, usize>>);
+
+impl Running {
+    pub fn has(&self, id: &RecordId) -> bool {
+        self.0.lock().contains_key(id)
+    }
+
+    fn begin(&self, id: RecordId) {
+        *self.0.lock().entry(id).or_default() += 1;
+    }
+
+    fn end(&self, id: RecordId) {
+        match self.0.lock().entry(id) {
+            Entry::Occupied(calls) if *calls.get() == 1 => _ = calls.remove(),
+            entry => _ = entry.and_modify(|calls| *calls -= 1),
+        }
+    }
 }
 
 pub enum Settlement<'a> {
@@ -30,30 +60,50 @@ pub enum Settlement<'a> {
 }
 
 impl<'a> Lease<'a> {
-    pub fn new(proxy: &'a Proxy, route: &'a ActiveRoute, identity: &'a Identity) -> Self {
+    pub fn new(
+        proxy: &'a Proxy,
+        route: &'a ActiveRoute,
+        identity: &'a Identity,
+        claim: &Claim,
+    ) -> Self {
         proxy.services.metrics.calls_in_flight.inc();
-        Self { proxy, route, identity, lost: false, ended: false }
+        proxy.running.begin(identity.id);
+        Self { proxy, route, identity, renewal: claim.renewal(), lost: false, ended: false }
+    }
+
+    pub async fn keep(&mut self) -> Infallible {
+        self.renew_while_held().await;
+        self.lose();
+        // The call goes on: its result may still be the only one.
+        pending().await
     }
 
     /// Renews three times a lease, so that two renewals in a row may fail.
-    pub async fn keep(&mut self, claim: &Claim) -> Infallible {
-        let lease = self.route.policy.lease;
-        let mut next = Instant::from_std(claim.asked_at()) + lease / 3;
-        while !self.lost {
-            sleep_until(next).await;
-            let asked = Instant::now();
-            match Box::pin(self.proxy.services.store.renew(claim)).await {
-                Ok(Ownership::Held) => next = asked + lease / 3,
-                Ok(Ownership::Stale) => self.lose(),
-                Err(_) => next = asked + (lease / 10).min(Duration::from_secs(1)),
+    async fn renew_while_held(&mut self) {
+        let (store, lease) = (&self.proxy.services.store, self.route.policy.lease);
+        loop {
+            sleep_until((self.renewal.asked_at + lease / 3).into()).await;
+            match Box::pin(store.renew(&mut self.renewal)).await {
+                Ok(Ownership::Held) => {}
+                Ok(Ownership::Stale) => return,
+                Err(_) => sleep((lease / 10).min(Duration::from_secs(1))).await,
             }
         }
-        // The call goes on: its result may still be the only one.
-        std::future::pending().await
+    }
+
+    /// A large answer waits to be compressed and takes time to send, so renewal goes on meanwhile.
+    async fn complete(&mut self, claim: Claim, answer: &Answer) -> Ownership {
+        let (store, omit) = (&self.proxy.services.store, &self.route.policy.omit_headers);
+        tokio::select! {
+            biased;
+            ownership = store.complete(claim, answer, omit) => ownership,
+            // A renewal is also refused when the result has just landed, which is no loss.
+            never = self.renew_while_held().then(|()| pending::<Infallible>()) => match never {},
+        }
     }
 
     pub async fn end(mut self, claim: Claim, settlement: Settlement<'_>) -> Ownership {
-        let (store, omit) = (&self.proxy.services.store, &self.route.policy.omit_headers);
+        let store = &self.proxy.services.store;
         let (ownership, how) = match settlement {
             Settlement::Complete(answer) | Settlement::Verified(answer) => {
                 let how = match settlement {
@@ -61,7 +111,7 @@ impl<'a> Lease<'a> {
                     _ if answer.body.is_none() => Settled::DoneWithoutBody,
                     _ => Settled::Done,
                 };
-                (store.complete(claim, answer, omit).await, how)
+                (self.complete(claim, answer).await, how)
             }
             Settlement::Release => (Box::pin(store.release(claim)).await, Settled::Released),
             Settlement::Abandon => (Box::pin(store.abandon(claim)).await, Settled::Unknown),
@@ -98,6 +148,7 @@ impl<'a> Lease<'a> {
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
         self.proxy.services.metrics.calls_in_flight.dec();
+        self.proxy.running.end(self.identity.id);
         if !self.ended && !self.identity.id.observed {
             warn!(
                 route = self.route.name, record = %self.identity.id, key = ?self.identity.key.to_string(),

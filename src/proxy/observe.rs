@@ -9,11 +9,12 @@ use tokio::sync::oneshot;
 
 use super::{
     Proxy,
+    buffer::{Buffer, Full, Purpose},
     exchange::{Exchange, outcome_of},
     keyed::Verdict,
     lease::{Lease, Settlement},
     table::ActiveRoute,
-    upload::{Buffer, CUT_OFF, Full, Upload},
+    upload::{CUT_OFF, Upload},
 };
 use crate::{
     meter::Budget,
@@ -92,8 +93,12 @@ pub fn begin(exchange: &mut Exchange, head: &Parts, upload: &mut Upload) {
     }
 
     let ((done, copied), (observer, seen)) = (oneshot::channel(), oneshot::channel());
-    let expected = upload.size_hint().lower().try_into().unwrap_or(usize::MAX);
-    let copy = Buffer::new(&budget, expected, route.policy.max_request);
+    let copy = Buffer::new(
+        &budget,
+        Purpose::Request,
+        upload.size_hint().lower(),
+        route.policy.max_request,
+    );
     upload.tap = Some(Box::new(Tap { copy, budget, done }));
     exchange.observer = Some(observer);
     let head = head.clone();
@@ -139,10 +144,10 @@ async fn shadow(
         proxy.suspects.on_first(route, &identity);
     }
 
-    let mut lease = Lease::new(proxy, route, &identity);
+    let mut lease = Lease::new(proxy, route, &identity, &claim);
     let Seen(ending, status) = tokio::select! {
         seen = seen => seen.unwrap_or_default(),
-        never = lease.keep(&claim) => match never {},
+        never = lease.keep() => match never {},
     };
     // Nothing is ever replayed from here, so no response is stored.
     let answer =

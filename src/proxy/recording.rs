@@ -8,14 +8,17 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::Instant;
 
-use super::client::Client;
+use super::{
+    buffer::{Buffer, Purpose},
+    client::Client,
+};
 use crate::{
     meter::{Budget, Share},
     net,
     upstream::{self, Reply},
 };
 
-/// What keeping one more piece costs beyond its bytes.
+/// What queueing one more piece costs beyond its bytes.
 const PIECE_OVERHEAD: usize = 192;
 
 pub struct Recording {
@@ -69,10 +72,10 @@ pub async fn relay(
 ) -> Result<Recording, upstream::Error> {
     let mut recording =
         Recording { body: None, trailers: HeaderMap::new(), withheld: None, length: 0 };
-    let mut kept = (reply.size_hint().lower() <= limit as u64).then(Vec::new);
+    let mut kept = Buffer::new(budget, Purpose::Result, reply.size_hint().lower(), limit).ok();
 
     while let Some(frame) = reply.frame().await {
-        let mut data = match frame.map_err(cut_off)?.into_data() {
+        let data = match frame.map_err(cut_off)?.into_data() {
             Ok(data) if data.is_empty() => continue,
             Ok(data) => data,
             Err(frame) => {
@@ -81,24 +84,26 @@ pub async fn relay(
             }
         };
         recording.length = recording.length.saturating_add(data.len());
-        let fits = kept.is_some() && recording.length <= limit;
-        match (&mut kept, fits.then(|| budget.for_result(data.len() + PIECE_OVERHEAD)).flatten()) {
-            (Some(kept), Some(share)) => {
-                // A copy, because a slice would pin the connection's whole read buffer.
-                data = share.attach(data.to_vec());
-                kept.push(data.clone());
-            }
-            _ => kept = None,
-        }
+        kept.take_if(|kept| kept.push(budget, &data).is_err());
         if reply.size_hint().exact() == Some(0) {
             recording.withheld = Some(data);
-        } else if kept.is_some() {
-            client.push(data);
-        } else {
-            client.push_paced(data, patience.until.min(Instant::now() + patience.each_piece)).await;
+            continue;
+        }
+        // While the response can be kept, the client may fall behind, as far as the budget allows.
+        match kept
+            .as_ref()
+            .and_then(|_| budget.for_request(data.len() + PIECE_OVERHEAD, usize::MAX))
+        {
+            // A copy, because a slice would pin the connection's whole read buffer.
+            Some(share) => client.push(share.attach(data.to_vec())),
+            None => {
+                client
+                    .push_paced(data, patience.until.min(Instant::now() + patience.each_piece))
+                    .await
+            }
         }
     }
-    recording.body = kept.map(|pieces| pieces.concat().into());
+    recording.body = kept.map(Buffer::finish);
     Ok(recording)
 }
 

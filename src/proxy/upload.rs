@@ -14,10 +14,15 @@ use hyper::body::{Body as _, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{exchange::Exchange, forward, observe::Tap, passthrough::Through};
+use super::{
+    buffer::{Buffer, Full, Purpose},
+    exchange::Exchange,
+    forward,
+    observe::Tap,
+    passthrough::Through,
+};
 use crate::{
     body::{Body, Polled},
-    meter::{Budget, Share},
     metrics::Outcome,
     policy::problem::{Problem, Retry},
 };
@@ -90,13 +95,14 @@ impl Upload {
             Full::Limit => Problem::RequestTooLarge { limit },
             Full::Budget => proxy.overloaded("max_buffered"),
         };
-        let expected = self.size_hint().lower().try_into().unwrap_or(usize::MAX);
-        let mut buffer = Buffer::new(&proxy.services.budget, expected, limit).map_err(refuse)?;
+        let expected = self.size_hint().lower();
+        let mut buffer = Buffer::new(&proxy.services.budget, Purpose::Request, expected, limit)
+            .map_err(refuse)?;
         let mut trailers = HeaderMap::new();
 
         let (patience, started) = (proxy.settings.body_timeout, Instant::now());
         while !self.is_end_stream() {
-            let earned = Duration::from_secs((buffer.bytes.len() / MIN_RATE) as u64);
+            let earned = Duration::from_secs((buffer.len() / MIN_RATE) as u64);
             let deadline = (started + earned).min(Instant::now()) + patience;
             let frame = timeout_at(deadline, self.frame()).await;
             let Some(frame) = frame.map_err(|_| Problem::RequestTimeout(Retry::Safe))? else {
@@ -166,45 +172,5 @@ impl Drop for Upload {
             let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
             runtime.spawn(async move { timeout(LINGER, discard).await });
         }
-    }
-}
-
-pub enum Full {
-    Limit,
-    Budget,
-}
-
-/// A request's bytes. All the room that it has is counted against the budget.
-pub struct Buffer {
-    bytes: Vec<u8>,
-    share: Share,
-    limit: usize,
-}
-
-impl Buffer {
-    pub fn new(budget: &Budget, expected: usize, limit: usize) -> Result<Self, Full> {
-        if expected > limit {
-            return Err(Full::Limit);
-        }
-        let share = budget.for_request(expected, expected).ok_or(Full::Budget)?;
-        Ok(Self { bytes: Vec::with_capacity(expected), share, limit })
-    }
-
-    pub fn push(&mut self, budget: &Budget, data: &[u8]) -> Result<(), Full> {
-        let (needed, room) = (self.bytes.len() + data.len(), self.bytes.capacity());
-        if needed > self.limit {
-            return Err(Full::Limit);
-        }
-        if needed > room {
-            let wanted = (2 * room).clamp(needed, self.limit);
-            self.share.absorb(budget.for_request(wanted - room, wanted).ok_or(Full::Budget)?);
-            self.bytes.reserve_exact(wanted - self.bytes.len());
-        }
-        self.bytes.extend_from_slice(data);
-        Ok(())
-    }
-
-    pub fn finish(self) -> Bytes {
-        self.share.attach(self.bytes)
     }
 }

@@ -28,11 +28,11 @@ use super::{
     Handler, Peer, Server,
     watch::{Activity, Overdue, Watched},
 };
-use crate::{body::Guarded, net::Io};
+use crate::net::{Io, Tcp};
 
 /// How an HTTP/2 connection begins (RFC 9113 section 3.4), as far as it takes to tell.
 const PREFACE: &[u8] = b"PRI * HTTP/2.0";
-const MAX_FIELDS: usize = 256;
+
 const MAX_STREAMS: u32 = 256;
 /// The time for a last word: a refusal, a 408, or the first request of a connection at shutdown.
 const BRIEFLY: Duration = Duration::from_secs(1);
@@ -75,14 +75,16 @@ async fn converse(
             let busy = activity.begin();
             let last = request.version() < Version::HTTP_2
                 && (peer.surplus || server.leaving.load(Relaxed));
-            handler.clone().handle(request, peer.clone()).map(move |mut response| {
+            let (handler, peer) = (handler.clone(), peer.clone());
+            async move {
+                let mut response = handler.handle(request, peer).await;
                 if last && response.status() != StatusCode::SWITCHING_PROTOCOLS {
                     response
                         .headers_mut()
                         .insert(header::CONNECTION, HeaderValue::from_static("close"));
                 }
-                Ok::<_, Infallible>(response.map(|body| Guarded::new(body, busy)))
-            })
+                Ok::<_, Infallible>(response.map(|body| Activity::send(body, busy)))
+            }
         }
     });
 
@@ -104,7 +106,7 @@ async fn converse(
 
     let mut builder = http1::Builder::new();
     // hyper's own head timeout also runs while a connection is idle, so `Activity` does that job.
-    builder.header_read_timeout(None).max_header_size(settings.max_header).max_headers(MAX_FIELDS);
+    builder.header_read_timeout(None).max_header_size(settings.max_header);
     builder.max_buf_size(settings.max_header.max(64 << 10));
     let mut connection = builder.serve_connection(io, service).with_upgrades();
     let finish = http1::UpgradeableConnection::graceful_shutdown;
@@ -118,7 +120,7 @@ async fn converse(
 /// Shakes hands, and reads enough to tell the HTTP version.
 async fn open(server: &Server, tcp: TcpStream) -> io::Result<(Box<dyn Io>, BytesMut)> {
     let settings = &server.settings;
-    tcp.set_nodelay(true)?;
+    let tcp = Tcp::new(tcp)?;
     let mut io: Box<dyn Io> = match &settings.tls {
         Some(tls) => {
             let handshake = Box::pin(TlsAcceptor::from(tls.clone()).accept(tcp));

@@ -17,8 +17,11 @@ use tokio::{
     time::Instant,
 };
 
-use super::Settings;
-use crate::net::Io;
+use super::{Settings, window::Responses};
+use crate::{
+    body::{Body, Guarded},
+    net::Io,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overdue {
@@ -36,6 +39,7 @@ pub struct Activity {
     blocked: AtomicBool,
     /// Something was written or a request began since the last look.
     moved: AtomicBool,
+    responses: Responses<Guarded<Body, Busy>>,
 }
 
 /// One request, from its head to the end of its response.
@@ -59,12 +63,22 @@ impl Activity {
         Busy(self.clone())
     }
 
+    /// `body`, with its request counted as open for as long as it is being sent.
+    pub fn send(body: Body, busy: Busy) -> Guarded<Body, Option<Busy>> {
+        if !busy.0.is_http2 {
+            return Guarded::new(body, Some(busy));
+        }
+        let activity = busy.0.clone();
+        Guarded::new(Body::stream(activity.responses.add(Guarded::new(body, busy))), None)
+    }
+
     /// Returns at most a quarter of the shortest limit after one has been passed.
     pub async fn overdue(&self, settings: &Settings) -> Overdue {
         let Settings { header_timeout, idle_timeout, stall_timeout, .. } = *settings;
         let tick = header_timeout.min(idle_timeout).min(stall_timeout) / 8;
         let (mut waiting, mut since) = (None, Instant::now());
         loop {
+            self.responses.revoke_stalled(stall_timeout);
             let now = if self.blocked.load(Relaxed) {
                 Some((Overdue::Stalled, stall_timeout))
             } else if self.open_requests.load(Relaxed) > 0 {

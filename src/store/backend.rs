@@ -1,8 +1,8 @@
 //! The choice between the two backends.
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{Error, Settings, embedded, health::Health, redis};
+use super::{Error, FIRST_READ, Settings, embedded, health::Health, redis};
 use crate::policy::{
     identity::{KeyPrefix, RecordId},
     transition::{Operation, Reply},
@@ -72,6 +72,18 @@ impl Settings {
             Location::Redis(redis) => redis::inspect(redis, self.timeout).await,
         }
     }
+}
+
+/// How much longer than `timeout` a large value may take: it is allowed a second for each MiB.
+pub fn transfer_time(operation: &Operation) -> Option<Duration> {
+    let size = match operation {
+        Operation::Complete(result) | Operation::Overrule { result: Some(result), .. } => {
+            result.content.len()
+        }
+        Operation::Read(limit) => *limit,
+        _ => 0,
+    };
+    (size > FIRST_READ).then(|| Duration::from_micros(size as u64))
 }
 
 /// Never shows a password.

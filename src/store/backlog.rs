@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tracing::{error, warn};
 
-use super::{Error, Store};
+use super::{Error, Store, backend::transfer_time};
 use crate::{
     meter::{Budget, Share},
     metrics::StoreMetrics,
@@ -115,6 +115,13 @@ impl Store {
     async fn flush(&self, record: RecordId) -> Result<(), Error> {
         for pending in self.backlog.of(&record) {
             let is_result = matches!(pending.operation, Operation::Complete(_));
+            // A large result may go on failing where small writes work. Its key must stay held.
+            if let (Operation::Complete(result), Some(extra)) =
+                (&pending.operation, transfer_time(&pending.operation))
+            {
+                let lease = 4 * (self.timeout + extra);
+                _ = self.apply(&record, &Operation::Renew { token: result.token, lease }).await;
+            }
             match self.apply(&record, &pending.operation).await {
                 Ok(Reply::Refused) if is_result => {
                     self.backlog.metrics.dropped_writes.inc();

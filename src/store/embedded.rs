@@ -14,7 +14,11 @@ use tokio::sync::oneshot;
 
 pub use self::file::inspect;
 use self::table::{Name, Table};
-use super::{Error, backend::Page, health::Health};
+use super::{
+    Error,
+    backend::{self, Page},
+    health::Health,
+};
 use crate::policy::{
     identity::{KeyPrefix, Namespace, RecordId},
     transition::{Operation, Reply},
@@ -73,7 +77,10 @@ impl Embedded {
         name[..4].copy_from_slice(&self.namespace);
         name[4] = id.observed.into();
         name[5..].copy_from_slice(&id.digest);
-        self.ask(|answer| Job::Apply(name, operation.clone(), answer)).await
+        self.ask(backend::transfer_time(operation), |answer| {
+            Job::Apply(name, operation.clone(), answer)
+        })
+        .await
     }
 
     pub async fn scan(
@@ -84,7 +91,7 @@ impl Embedded {
         let Ok(after) = hex::decode(cursor.unwrap_or_default()) else { return Ok(None) };
         let enforced = |rest: &[u8]| [&self.namespace, [0].as_slice(), rest].concat();
         let start = enforced(prefix.as_ref().map_or(&[], |prefix| prefix));
-        let names = self.ask(|answer| Job::Scan(start, enforced(&after), answer)).await?;
+        let names = self.ask(None, |answer| Job::Scan(start, enforced(&after), answer)).await?;
         let id = |[_, _, _, _, _, digest @ ..]: Name| RecordId { digest, observed: false };
         let ids: Vec<_> = names.into_iter().map(id).collect();
         let next = ids.last().filter(|_| ids.len() == PAGE).map(RecordId::to_string);
@@ -93,15 +100,19 @@ impl Embedded {
 
     /// Folds the write-ahead log into the file. If that fails, the next start does it.
     pub async fn close(&self) {
-        _ = self.ask(Job::Close).await;
+        _ = self.ask(None, Job::Close).await;
     }
 
-    async fn ask<T>(&self, job: impl FnOnce(Answer<T>) -> Job) -> Result<T, Error> {
+    async fn ask<T>(
+        &self,
+        extra: Option<Duration>,
+        job: impl FnOnce(Answer<T>) -> Job,
+    ) -> Result<T, Error> {
         let (answer, answered) = oneshot::channel();
         let refused =
             |error: mpsc::TrySendError<Job>| Error::NotApplied(format!("the file: {error}"));
         self.jobs.try_send(job(answer)).map_err(refused)?;
-        match tokio::time::timeout(self.timeout, answered).await {
+        match tokio::time::timeout(self.timeout + extra.unwrap_or_default(), answered).await {
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err(Error::InDoubt("the file is closed".into())),
             Err(_) => Err(Error::InDoubt("the disk did not answer in time".into())),

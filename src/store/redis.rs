@@ -20,7 +20,11 @@ use self::{
     script::Call,
     topology::Topology,
 };
-use super::{Error, backend::Page, health::Health};
+use super::{
+    Error,
+    backend::{self, Page},
+    health::Health,
+};
 use crate::{
     net::Address,
     policy::{
@@ -82,13 +86,23 @@ impl Redis {
     }
 
     async fn run(&self, key: &[u8], operation: &Operation) -> Result<Reply, Error> {
-        let deadline = Instant::now() + self.timeout;
+        let transfer_time = backend::transfer_time(operation);
+        let mut deadline = Instant::now() + self.timeout;
         let mut node = self.topology.primary_of(key)?;
         let (mut call, mut route) = (Call::ByDigest, Route::Direct);
         // Only what Redis has said that it did not run is ever sent again.
         for _ in 0..MAX_HOPS {
             let command = script::command(operation, key, call);
-            let refusal = match node.send(command, route, deadline).await? {
+            let sent = match transfer_time {
+                None => node.send(&command, route, deadline).await?,
+                Some(extra) => {
+                    let sent =
+                        Box::pin(node.send_large(&command, route, self.timeout + extra)).await?;
+                    deadline = Instant::now() + self.timeout + extra;
+                    sent
+                }
+            };
+            let refusal = match sent {
                 Value::ServerError(refusal) => refusal,
                 value => {
                     let reply = script::reply(value)?;

@@ -21,6 +21,10 @@ use crate::body::{Body, Polled};
 /// What nearly every server allows. Beyond it a request would queue, so it gets a new connection.
 const MAX_STREAMS: usize = 100;
 
+/// An HTTP/2 connection takes new streams for this long, so one that died in silence is not used
+/// for ever. Pings would tell sooner, but gRPC servers hang up on those.
+const MAX_AGE: Duration = Duration::from_secs(30);
+
 pub enum Sender {
     Http1(http1::SendRequest<Body>),
     /// Each clone of the `Arc` beyond the pool's own stands for one stream.
@@ -30,6 +34,7 @@ pub enum Sender {
 struct Shared {
     sender: http2::SendRequest<Body>,
     streams: Arc<()>,
+    opened: Instant,
     last_used: Instant,
 }
 
@@ -65,7 +70,12 @@ impl Pool {
     pub fn share(&self, sender: http2::SendRequest<Body>) -> Sender {
         let streams = Arc::new(());
         let first = Sender::Http2(sender.clone(), streams.clone());
-        self.shared.lock().push(Shared { sender, streams, last_used: Instant::now() });
+        self.shared.lock().push(Shared {
+            sender,
+            streams,
+            opened: Instant::now(),
+            last_used: Instant::now(),
+        });
         first
     }
 
@@ -108,7 +118,9 @@ impl Pool {
         self.idle.lock().retain(|(since, _)| fresh(since));
         self.shared.lock().retain(|shared| {
             let busy = Arc::strong_count(&shared.streams) > 1;
-            !shared.sender.is_closed() && (busy || fresh(&shared.last_used))
+            !shared.sender.is_closed()
+                && shared.opened.elapsed() < MAX_AGE
+                && (busy || fresh(&shared.last_used))
         });
     }
 }

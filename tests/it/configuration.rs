@@ -147,9 +147,10 @@ async fn a_changed_file_is_reloaded_and_a_bad_one_is_not() {
     until("the route was in force", strict).await;
     assert!(proxy.keyed("old").send().await.replayed() && !proxy.log().contains("has changed"));
 
-    launch.clone().config("[[route]]\npath = 5");
+    launch.clone().config("[[route]]\npath = 5\n[[rou");
     proxy.metric_reaches("onceward_config_ok", "", 0).await;
     assert!(proxy.log().contains("onceward.toml:2: error") && strict().await);
+    assert_eq!(proxy.run(&["health"]).await.code, 0);
 
     launch.clone().config("drain = '9s'\n[defaults]\nscope = ['header:X-Tenant']");
     proxy.signal(Signal::HUP);

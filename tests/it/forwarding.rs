@@ -110,7 +110,7 @@ async fn unusual_but_valid_requests_pass() {
     assert_eq!(upstream.executions(), 5);
 
     // Many servers refuse a POST that declares no length.
-    send("POST / HTTP/1.1\r\nhost: a\r\nidempotency-key: k\r\ncontent-length: 0\r\n\r\n").await;
+    send("POST / HTTP/1.1\r\nhost: a\r\nidempotency-key: k\r\ntransfer-encoding: chunked\r\n\r\n0\r\n\r\n").await;
     assert_eq!(upstream.last().header("content-length"), Some("0"));
     proxy.keyed("h2").http2().send().await;
     assert_eq!(upstream.last().header("content-length"), Some("0"));
@@ -150,4 +150,25 @@ async fn a_request_without_a_key_is_never_told_to_retry_once_it_may_have_been_se
 async fn the_admin_routes_are_not_on_the_proxied_port() {
     let (_upstream, proxy) = scene("").await;
     assert_eq!(proxy.call("GET", "/metrics").send().await.gist(), "201 execution 1");
+}
+
+#[tokio::test]
+async fn an_answer_that_comes_before_the_whole_request_is_not_lost() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let launch = Launch::new(&Upstream::start().await).config("[defaults]\non_unknown = 'hold'");
+    let proxy = launch
+        .variable("ONCEWARD_UPSTREAM", &format!("http://{}", listener.local_addr().unwrap()))
+        .start()
+        .await;
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let mut socket = Socket(stream);
+            socket.read_until("\r\n\r\n").await;
+            socket.write("HTTP/1.1 401 Unauthorized\r\ncontent-length: 7\r\n\r\nexpired").await;
+        }
+    });
+    let call = proxy.keyed("k").body("text/plain", vec![0; 3 << 20]);
+    for _ in 0..15 {
+        assert_eq!(call.send().await.gist(), "401 expired");
+    }
 }

@@ -139,3 +139,29 @@ async fn a_thousand_large_uploads_at_once_stay_inside_the_budget() {
     assert_eq!(statuses.iter().filter(|status| status.ends_with(b"503")).count(), 988);
     assert!(proxy.peak_memory() < 256, "{} MiB", proxy.peak_memory());
 }
+
+#[tokio::test]
+async fn an_http2_client_with_its_window_shut_gives_its_memory_back() {
+    let (_upstream, proxy) = scene("[limits]\nbody_timeout = '1s'\nidle_timeout = '10m'").await;
+    proxy.keyed("k").header("x-size", "200000").send().await;
+    let tcp = tokio::net::TcpStream::connect(proxy.address).await.unwrap();
+    let (mut sender, driver) = h2::client::Builder::new()
+        .initial_window_size(0)
+        .handshake::<_, bytes::Bytes>(tcp)
+        .await
+        .unwrap();
+    tokio::spawn(driver);
+    let request =
+        http::Request::post("http://a/charges").header("idempotency-key", "k").body(()).unwrap();
+    let _unread = sender.send_request(request, true).unwrap().0.await.unwrap();
+    proxy.metric_reaches("onceward_buffered_bytes", "", 0).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_json_object_with_millions_of_members_costs_little_memory() {
+    let (_upstream, proxy) = scene("").await;
+    let wide = format!("{{{}\"\":0}}", "\"\":0,".repeat(2_000_000));
+    assert_eq!(proxy.keyed("k").json(&wide).send().await.status, 201);
+    assert!(proxy.peak_memory() < 80, "{} MiB", proxy.peak_memory());
+}

@@ -291,3 +291,39 @@ async fn no_spelling_of_a_path_slips_past_its_route() {
     assert_eq!(proxy.metric("onceward_requests_total", "route=\"charges\"").await, 14);
     proxy.assert_outcomes(&[("rejected", 7), ("executed", 7), ("passthrough", 1)]).await;
 }
+
+#[tokio::test]
+async fn a_path_that_can_be_read_as_two_routes_gets_the_stricter() {
+    let config = "[[route]]\npath = '/public/{*rest}'\nmode = 'off'\n[[route]]\npath = '/accounts/{id}/charges'\nrequire_key = true";
+    let (_upstream, proxy) = scene(config).await;
+    for path in [
+        "/accounts/..%2F..%2Fpublic/charges",
+        "/public/..%2Faccounts/1/charges",
+        "/accounts/%2e/charges",
+    ] {
+        assert_eq!(proxy.post(path).send().await.gist(), "400 key-missing", "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_proxy_that_was_paused_does_not_take_over_its_own_calls() {
+    let (upstream, _redis, [proxy]) =
+        replicas("[store]\ntimeout = '20s'\n[defaults]\nlease = '1s'").await;
+    let _calls: Vec<_> = (0..60).map(|key| proxy.keyed(&key.to_string()).gated().spawn()).collect();
+    upstream.reached(60).await;
+    let mut retries = Vec::new();
+    for key in 0..60 {
+        let head = format!("POST /charges HTTP/1.1\r\nhost: a\r\nidempotency-key: {key}\r\n");
+        retries.push(Socket::open(proxy.address, &head).await);
+    }
+    proxy.metric_reaches("onceward_connections", "", 120).await;
+    proxy.signal(Signal::STOP);
+    for retry in &mut retries {
+        retry.write("\r\n").await;
+    }
+    tokio::time::sleep(Duration::from_millis(1200)).await;
+    proxy.signal(Signal::CONT);
+    for mut retry in retries {
+        assert_eq!(retry.read_until("\r\n").await, "HTTP/1.1 409 Conflict\r\n");
+    }
+}

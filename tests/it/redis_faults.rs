@@ -212,3 +212,27 @@ async fn encrypted_responses_follow_a_rotation_and_are_bound_to_their_record() {
         ("503 record-unreadable", 2)
     );
 }
+
+#[tokio::test]
+async fn a_large_result_on_a_slow_link_keeps_its_lease_and_holds_no_other_key_up() {
+    let (upstream, redis, [b]) = replicas("[defaults]\nlease = '2s'").await;
+    let mut wire = Wire::to(redis.port).await;
+    let launch = Launch::new(&upstream).store(&format!("redis://127.0.0.1:{}", wire.port));
+    let a = launch.config("[defaults]\nlease = '2s'").start().await;
+    let mut noise = vec![0; 8 << 20];
+    fastrand::Rng::with_seed(3).fill(&mut noise);
+    upstream.answer(http::Response::builder(), noise.clone());
+    wire.cut("\u{1}done", Cut::Stall);
+
+    let first = a.keyed("large").spawn();
+    upstream.reached(1).await;
+    let started = Instant::now();
+    while started.elapsed() < Duration::from_secs(4) {
+        assert_eq!(b.keyed("large").send().await.gist(), "409 in-progress");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!(a.keyed("small").send().await.status, 201);
+    wire.deliver().await;
+    first.await.unwrap().unwrap();
+    assert!(b.keyed("large").until_final().await.body == noise);
+}

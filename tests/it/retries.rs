@@ -67,12 +67,17 @@ async fn the_key_is_the_first_that_a_source_finds() {
     assert_eq!(call.json(r#"{"event":{"id":[7]}}"#).send().await.gist(), "400 key-invalid");
     assert_eq!(call.body(FORM, "id=7&id=8").send().await.gist(), "400 key-invalid");
 
-    for keyless in [r#"{"id":"7"}"#, r#"{"event":{"id":"7"} cut"#] {
+    assert_eq!(
+        call.json(r#"{"event":{"id":"7"},"v":NaN}"#).send().await.gist(),
+        "400 body-invalid"
+    );
+
+    for keyless in [r#"{"id":"7"}"#, ""] {
         assert!(!call.json(keyless).send().await.replayed());
         assert_eq!(upstream.last().body, keyless);
     }
     proxy
-        .assert_outcomes(&[("executed", 1), ("replayed", 4), ("rejected", 2), ("passthrough", 2)])
+        .assert_outcomes(&[("executed", 1), ("replayed", 4), ("rejected", 3), ("passthrough", 2)])
         .await;
 }
 

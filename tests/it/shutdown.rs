@@ -60,6 +60,12 @@ async fn what_outlasts_the_drain_is_abandoned_and_logged() {
     assert_eq!(proxy.exit_code().await, 4);
     assert!(started.elapsed().as_secs() < 3);
     assert!(proxy.logged("a call was abandoned").await["key"].as_str().unwrap().contains("stuck"));
+
+    let (upstream, mut proxy) = scene("drain = '1s'").await;
+    let _unkeyed = proxy.post("/").gated().spawn();
+    upstream.reached(1).await;
+    proxy.signal(Signal::TERM);
+    assert_eq!(proxy.exit_code().await, 4);
 }
 
 #[tokio::test]

@@ -143,3 +143,15 @@ async fn a_gibibyte_streams_each_way_in_little_memory() {
     assert_eq!(length, 1 << 30);
     assert!(proxy.peak_memory() < 50, "{} MiB", proxy.peak_memory());
 }
+
+#[tokio::test]
+async fn a_stream_of_tiny_events_costs_about_its_size() {
+    let (upstream, proxy) = scene("").await;
+    let feed = upstream.stream(events());
+    let mut response = proxy.keyed("k").open().await.unwrap();
+    for _ in 0..500 {
+        feed.data("data: 1\n\n").await;
+        next(&mut response).await;
+    }
+    assert!(proxy.metric("onceward_buffered_bytes", "").await < 2 * 4500);
+}

@@ -15,11 +15,14 @@
 
 use std::{fmt, str::FromStr};
 
+use memchr::memchr2;
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
 const INLINE: usize = 512;
 const END: u8 = 0xFF;
+/// Members of the objects that are open at once. Sorting more would cost many times their size.
+const MAX_MEMBERS: usize = 100_000;
 
 /// A JSON pointer (RFC 6901) to something below the root.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +32,7 @@ pub struct Pointer(Vec<String>);
 pub enum Error {
     Syntax,
     TooDeep,
+    TooWide,
 }
 
 /// What was found at a pointer.
@@ -90,12 +94,16 @@ impl<'a, V: FnMut(Value<'_>)> Parser<'a, V> {
             _ => return Err(Error::Syntax),
         }
         if self.out.len() - start > INLINE {
-            let digest = Sha256::digest(&self.out[start..]);
-            self.out.truncate(start);
-            self.out.push(b'%');
-            self.out.extend_from_slice(&digest);
+            self.replace(start, Sha256::new_with_prefix(&self.out[start..]));
         }
         Ok(())
+    }
+
+    /// Replaces the container that begins at `start` by its digest.
+    fn replace(&mut self, start: usize, digest: Sha256) {
+        self.out.truncate(start);
+        self.out.push(b'%');
+        self.out.extend_from_slice(&digest.finalize());
     }
 
     /// Reads a container's item. False if a pointer took it out.
@@ -135,6 +143,9 @@ impl<'a, V: FnMut(Value<'_>)> Parser<'a, V> {
         let mut first = true;
         while self.has_item(b'}', std::mem::take(&mut first))? {
             let start = self.out.len();
+            if self.members.len() == MAX_MEMBERS {
+                return Err(Error::TooWide);
+            }
             self.skip_space();
             self.string()?;
             let value = self.out.len();
@@ -152,11 +163,16 @@ impl<'a, V: FnMut(Value<'_>)> Parser<'a, V> {
         let (out, members) = (&mut self.out, &mut self.members[outer..]);
         members.sort_by_key(|member| &out[member.start..member.value]);
         let unsorted = base..out.len();
-        for member in members {
-            out.extend_from_within(member.start..member.end);
+        if unsorted.len() > INLINE {
+            // What `value` would make of it, without a sorted copy.
+            let parts = members.iter().map(|member| &out[member.start..member.end]);
+            let digest = parts.fold(Sha256::new_with_prefix("{"), Sha256::chain_update);
+            self.replace(base - 1, digest.chain_update("}"));
+        } else {
+            members.iter().for_each(|member| out.extend_from_within(member.start..member.end));
+            out.drain(unsorted);
+            out.push(b'}');
         }
-        out.drain(unsorted);
-        out.push(b'}');
         self.members.truncate(outer);
         Ok(())
     }
@@ -174,7 +190,11 @@ impl<'a, V: FnMut(Value<'_>)> Parser<'a, V> {
         self.expect(b'"')?;
         self.out.push(b'"');
         loop {
-            let plain = self.take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20));
+            let plain = self.take(memchr2(b'"', b'\\', self.rest).ok_or(Error::Syntax)?);
+            // Without an early exit, this compiles to a few vector instructions.
+            if plain.iter().fold(false, |control, byte| control | (*byte < 0x20)) {
+                return Err(Error::Syntax);
+            }
             self.out.extend_from_slice(plain);
             if self.eat(b'"') {
                 self.out.push(END);

@@ -53,6 +53,8 @@ fn fingerprints_never_change() {
         of("multipart/form-data; boundary=x", multipart),
         "4a4ba74b911ddb9d35d4711f344893a9"
     );
+    let wide = format!(r#"{{"b":"{}","a":1}}"#, "x".repeat(600));
+    assert_eq!(of("application/json", &wide), "ec5816f0b58040f805bef821241cf6c9");
     assert_eq!(of("text/plain", "text"), "fd835b1aafc0002299b57d5b936e75bd");
 
     let bytes = Rules { body: BodyRule::Bytes, ..Rules::default() };

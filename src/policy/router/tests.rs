@@ -20,9 +20,9 @@ fn the_first_pattern_in_file_order_wins() {
         ("/../", Some(5)),
         ("/ab", None),
     ] {
-        assert_eq!(router.find(path, |_| true), position, "{path}");
+        assert_eq!(router.find(path, |_| true).flatten().min(), position, "{path}");
     }
-    assert_eq!(router.find("/a/b/c", |position| position > 0), Some(1));
+    assert_eq!(router.find("/a/b/c", |position| position > 0).flatten().min(), Some(1));
 }
 
 #[test]

@@ -41,6 +41,8 @@ pub struct Node {
     /// Held while dialling. Keeps when and why the last dial failed.
     dial: Mutex<Option<(Instant, String)>>,
     confirmer: OnceLock<Confirmer>,
+    /// Large values take turns on a connection of their own, where they hold nothing else up.
+    for_large: OnceLock<Box<Mutex<Node>>>,
 }
 
 struct Link {
@@ -50,26 +52,48 @@ struct Link {
 
 impl Node {
     pub fn new(address: Address, login: Arc<Login>) -> Self {
-        let (link, dial, confirmer) = Default::default();
-        Self { address, login, link, dial, confirmer }
+        let (link, dial, confirmer, for_large) = Default::default();
+        Self { address, login, link, dial, confirmer, for_large }
+    }
+
+    fn twin(&self) -> Self {
+        Self::new(self.address.clone(), self.login.clone())
+    }
+
+    /// Waits for `limit` at most for its turn, and for `limit` again for the reply.
+    pub async fn send_large(
+        &self,
+        command: &Cmd,
+        route: Route,
+        limit: Duration,
+    ) -> Result<Value, Error> {
+        let turn = self.for_large.get_or_init(|| Box::new(Mutex::new(self.twin()))).lock();
+        let busy = |_| Error::NotApplied(self.says("is busy with other large values"));
+        let twin = timeout_at(Instant::now() + limit, turn).await.map_err(busy)?;
+        match twin.send(command, route, Instant::now() + limit).await? {
+            Value::ServerError(refusal) if refusal.code() == "READONLY" => {
+                Err(twin.refused(&refusal))
+            }
+            reply => Ok(reply),
+        }
     }
 
     /// An error from the server comes back as a value.
     pub async fn send(
         &self,
-        command: Cmd,
+        command: &Cmd,
         route: Route,
         deadline: Instant,
     ) -> Result<Value, Error> {
         if route == Route::Asking {
             let mut pipeline = redis::pipe();
-            pipeline.cmd("ASKING").add_command(command);
+            pipeline.cmd("ASKING").add_command(command.clone());
             let replies = Box::pin(self.send_all(&pipeline, deadline)).await?;
             return Ok(replies.into_iter().last().unwrap_or(Value::Nil));
         }
         let link = self.link(deadline).await?;
         let mut connection = link.connection.clone();
-        self.outcome(&link, timeout_at(deadline, connection.send_packed_command(&command)).await)
+        self.outcome(&link, timeout_at(deadline, connection.send_packed_command(command)).await)
     }
 
     pub async fn send_all(
@@ -85,7 +109,7 @@ impl Node {
 
     /// Sends a command that is about no single key.
     pub async fn query<T: FromRedisValue>(&self, command: Cmd) -> Result<T, Error> {
-        match self.send(command, Route::Direct, Instant::now() + self.login.timeout).await? {
+        match self.send(&command, Route::Direct, Instant::now() + self.login.timeout).await? {
             Value::ServerError(refusal) => Err(self.refused(&refusal)),
             value => T::from_redis_value(value)
                 .map_err(|_| Error::NotApplied(self.says("gave an unexpected reply"))),
@@ -100,9 +124,10 @@ impl Node {
         deadline: Instant,
     ) -> Result<(), Error> {
         // WAIT blocks its connection, so it gets one of its own.
-        let twin = || Self::new(self.address.clone(), self.login.clone());
-        let confirmer =
-            self.confirmer.get_or_init(|| Confirmer::start(twin(), replicas, self.login.timeout));
+
+        let confirmer = self
+            .confirmer
+            .get_or_init(|| Confirmer::start(self.twin(), replicas, self.login.timeout));
         let confirmed = timeout_at(deadline, confirmer.confirm(write)).await;
         let late = || Err(self.says("did not confirm a write in time"));
         confirmed.unwrap_or_else(|_| late()).map_err(Error::InDoubt)

@@ -15,19 +15,20 @@ struct Script {
 }
 
 macro_rules! script {
-    ($shebang:expr, $file:literal) => {
+    ($shebang:literal $(, $file:literal)+) => {
         LazyLock::new(|| {
-            let source = concat!($shebang, include_str!("scripts/record.lua"), include_str!($file));
+            let source = concat!($shebang $(, include_str!(concat!("scripts/", $file, ".lua")))+);
             Script { source, digest: redis::Script::new(source).get_hash().into() }
         })
     };
 }
 
+static CLAIM: LazyLock<Script> = script!("", "fetch", "claim_usual", "record", "claim");
+static READ: LazyLock<Script> = script!("", "fetch", "record", "read");
 // A full Redis must still let a call that is under way finish.
-static CLAIM: LazyLock<Script> = script!("", "scripts/claim.lua");
-static READ: LazyLock<Script> = script!("", "scripts/read.lua");
-static COMPLETE: LazyLock<Script> = script!("#!lua flags=allow-oom\n", "scripts/complete.lua");
-static CHANGE: LazyLock<Script> = script!("#!lua flags=allow-oom\n", "scripts/change.lua");
+static COMPLETE: LazyLock<Script> =
+    script!("#!lua flags=allow-oom\n", "fetch", "complete_usual", "record", "complete");
+static CHANGE: LazyLock<Script> = script!("#!lua flags=allow-oom\n", "fetch", "record", "change");
 
 #[derive(Clone, Copy)]
 pub enum Call {
@@ -63,7 +64,7 @@ pub fn command(operation: &Operation, key: &[u8], call: Call) -> Cmd {
         }
         Operation::Read(limit) => {
             command = start(&READ, 0);
-            command.arg(limit - 1);
+            command.arg(limit);
         }
         Operation::Renew { token, lease } => {
             command = change("renew", &token.0);

@@ -16,6 +16,8 @@ pub enum Cut {
     LoseReply,
     /// The connection breaks, and it arrives only on [`Wire::deliver`].
     Delay,
+    /// It arrives, but only on [`Wire::deliver`], and the connection waits for it.
+    Stall,
 }
 
 pub struct Wire {
@@ -48,6 +50,11 @@ impl Wire {
                                 let text = String::from_utf8_lossy(request);
                                 let due = plan.lock().take_if(|(marker, _)| text.contains(*marker));
                                 match due {
+                                    Some((_, Cut::Stall)) => {
+                                        go.notified().await;
+                                        far.write_all(request).await.ok()?;
+                                        report.send(()).ok()?;
+                                    }
                                     Some((_, cut)) => break (cut, request),
                                     None => far.write_all(request).await.ok()?,
                                 }
@@ -72,7 +79,7 @@ impl Wire {
         *self.plan.lock() = Some((marker, cut));
     }
 
-    /// Returns once the server has answered the request that was cut.
+    /// Returns once the server has the request that was cut.
     pub async fn deliver(&mut self) {
         self.go.notify_one();
         self.delivered.recv().await.unwrap();

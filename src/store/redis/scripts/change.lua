@@ -2,20 +2,20 @@
 
 local WITHDRAWN_FOR, MAX_WITHDRAWN = 3600000, 1024
 
-local operation, token, record = ARGV[1], ARGV[2], load()
+local operation, token = ARGV[1], ARGV[2]
 if record == false then
   if operation ~= 'discard' then return UNREADABLE end
   redis.call('DEL', key)
   return APPLIED
 end
 
-local function put(value, ttl)
-  redis.call('SET', key, value, 'PX', string.format('%d', ttl))
+local function put(new, millis)
+  redis.call('SET', key, new, 'PX', string.format('%d', millis))
   return APPLIED
 end
 
 local function finish(stage)
-  return put('\1' .. stage .. record.value:sub(6), record.retention)
+  return put('\1' .. stage .. value:sub(6), record.retention)
 end
 
 local function free(withdrawn)
@@ -49,5 +49,5 @@ for at = 1, #record.withdrawn, 16 do
 end
 local withdrawn = (record.withdrawn .. token):sub(-16 * MAX_WITHDRAWN)
 if record.state == 'free' then return free(withdrawn) end
-redis.call('SET', key, record.value:sub(1, #record.value - #record.withdrawn) .. withdrawn, 'KEEPTTL')
+redis.call('SET', key, value:sub(1, #value - #record.withdrawn) .. withdrawn, 'KEEPTTL')
 return APPLIED

@@ -2,7 +2,7 @@
 -- (absent for never). Returns the attempt that was won, or the record that is in the way.
 -- It has no shebang, so a full Redis refuses only the write, and replays go on.
 
-local record, new = load(), ARGV[1]
+local new = ARGV[1]
 if record == false then return UNREADABLE end
 
 local attempt = 1
@@ -15,9 +15,9 @@ if record then
     if record.token == token then return record.stage == 'live' and record.attempt or REFUSED end
     local wait = tonumber(ARGV[3])
     if not (wait and record.state == 'unknown' and record.fingerprint == fingerprint
-        and (record.stage == 'back' or record.retention - record.ttl >= wait)) then
-      local size = #record.value < FIRST_READ and #record.value or redis.call('STRLEN', key)
-      return { record.ttl, size, record.value }
+        and (record.stage == 'back' or record.retention - ttl >= wait)) then
+      local size = #value < FIRST_READ and #value or redis.call('STRLEN', key)
+      return { ttl, size, value }
     end
     attempt = math.min(record.attempt + 1, 4294967295)
   end

@@ -1,6 +1,6 @@
 -- ARGV: the done value and its time to live.
 
-local record, new = load(), ARGV[1]
+local new = ARGV[1]
 if record == false then return UNREADABLE end
 
 if record and record.state ~= 'free' then

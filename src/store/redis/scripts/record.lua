@@ -1,16 +1,11 @@
--- The start of every script that touches a record. The layout is described in codec.rs, and the
--- rules mirror transition.rs. Each script touches one key and writes at most once, as its last step.
+-- Makes a record of what fetch.lua read. The layout is described in codec.rs, and the scripts that
+-- follow mirror transition.rs. Each touches one key and writes at most once, as its last step.
 
-local key = KEYS[1]
-local APPLIED, REFUSED, UNREADABLE = 0, -1, -2
-local HEADER, FIRST_READ = 47, 262144
+local APPLIED, REFUSED, UNREADABLE, HEADER = 0, -1, -2, 47
 
--- Returns nothing if there is no record, false if it cannot be read, and its fields otherwise.
--- It reads up to the byte at offset `last`, or FIRST_READ bytes.
-local function load(last)
-  local ttl = redis.call('PTTL', key)
+-- Nothing if there is no record, false if it cannot be read, and its fields otherwise.
+local function parse()
   if ttl == -2 then return nil end
-  local value = redis.pcall('GETRANGE', key, '0', last or '262143')
   if ttl < 0 or type(value) ~= 'string' or #value < HEADER then return false end
   local version, stage, fingerprint, token, attempt, high, low = struct.unpack('>Bc4c16c16I4I2I4', value)
   if version ~= 1 then return false end
@@ -32,7 +27,9 @@ local function load(last)
     withdrawn = value:sub(note_end + 1)
   end
   return {
-    value = value, ttl = ttl, stage = stage, state = state, fingerprint = fingerprint,
-    token = token, attempt = attempt, retention = retention, withdrawn = withdrawn,
+    stage = stage, state = state, fingerprint = fingerprint, token = token,
+    attempt = attempt, retention = retention, withdrawn = withdrawn,
   }
 end
+
+local record = parse()
