@@ -31,21 +31,22 @@ pub fn prepare(head: &mut Parts, peer: &Peer, upstream: &Url) -> Result<(), Prob
     if upstream.has_base() && path::escapes_root(head.uri.path()) {
         return invalid("The path climbs above the root.");
     }
-    if has_transfer_coding(&head.headers) {
-        return invalid("No transfer coding but chunked is supported.");
-    }
-
-    let has =
-        |name, token: &[u8]| list(&head.headers, &name).any(|t| t.eq_ignore_ascii_case(token));
-    let trailers = has(header::TE, b"trailers");
-    let websocket = head.version == Version::HTTP_11
-        && has(header::UPGRADE, b"websocket")
-        && has(header::CONNECTION, b"upgrade");
     let host = host(head)?;
-
     let (headers, text) = (&mut head.headers, HeaderValue::from_static);
     // `Expect` is answered here, when the body is first read.
-    strip(headers, |name| name == header::EXPECT || is_ours(name));
+    let hop = hop_by_hop(headers, |name| name == header::EXPECT || is_ours(name));
+    let (mut trailers, mut websocket) = (false, false);
+    if !hop.is_empty() {
+        if has_transfer_coding(headers) {
+            return invalid("No transfer coding but chunked is supported.");
+        }
+        let has = |name, token: &[u8]| list(headers, &name).any(|t| t.eq_ignore_ascii_case(token));
+        trailers = has(header::TE, b"trailers");
+        websocket = head.version == Version::HTTP_11
+            && has(header::UPGRADE, b"websocket")
+            && has(header::CONNECTION, b"upgrade");
+        hop.into_iter().for_each(|name| _ = headers.remove(name));
+    }
     headers.reserve(4);
     if trailers {
         headers.insert(header::TE, text("trailers"));
@@ -59,8 +60,7 @@ pub fn prepare(head: &mut Parts, peer: &Peer, upstream: &Url) -> Result<(), Prob
         join(headers, header::COOKIE, b"; ", None);
     }
     if let Some(host) = host {
-        headers.entry(FORWARDED_HOST).or_insert_with(|| host.clone());
-        headers.insert(header::HOST, host);
+        headers.entry(FORWARDED_HOST).or_insert(host);
     }
     headers.entry(FORWARDED_PROTO).or_insert(text(if peer.tls { "https" } else { "http" }));
     join(headers, FORWARDED_FOR, b", ", Some(peer.ip.clone()));
@@ -96,8 +96,17 @@ pub fn has_transfer_coding(headers: &HeaderMap) -> bool {
 
 /// Removes the fields that concern one connection only (section 7.6.1), and those that `also` picks.
 pub fn strip(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
-    let mut doomed: SmallVec<[HeaderName; 4]> = SmallVec::new();
-    for (name, value) in &*headers {
+    for name in hop_by_hop(headers, also) {
+        headers.remove(name);
+    }
+}
+
+fn hop_by_hop(
+    headers: &HeaderMap,
+    also: impl Fn(&HeaderName) -> bool,
+) -> SmallVec<[HeaderName; 4]> {
+    let mut doomed = SmallVec::new();
+    for (name, value) in headers {
         match name.as_str() {
             "connection" => {
                 let named = value.as_bytes().split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
@@ -114,9 +123,7 @@ pub fn strip(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
         }
         doomed.push(name.clone());
     }
-    for name in doomed {
-        headers.remove(name);
-    }
+    doomed
 }
 
 /// CGI and WSGI servers read `_` in a name as `-`, so that spelling would forge one just as well.
@@ -128,7 +135,7 @@ pub fn is_ours(name: &HeaderName) -> bool {
         && [ATTEMPT, REPLAYED, UNPROTECTED].into_iter().any(spelled)
 }
 
-/// Takes the authority out of the target, where it beats `Host` (RFC 9112 section 3.2).
+/// The host. An authority in the target beats `Host`, and is moved there (RFC 9112 section 3.2).
 fn host(head: &mut Parts) -> Result<Option<HeaderValue>, Problem> {
     const UNCLEAR: Problem =
         Problem::RequestInvalid("The request must name exactly one valid host.");
@@ -142,6 +149,7 @@ fn host(head: &mut Parts) -> Result<Option<HeaderValue>, Problem> {
             let query = || format!("/?{}", head.uri.query()?).parse().ok();
             head.uri =
                 path.cloned().or_else(query).unwrap_or(PathAndQuery::from_static("/")).into();
+            head.headers.insert(header::HOST, host.clone());
             host
         }
         (None, Some(host), _) => host.clone(),

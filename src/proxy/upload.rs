@@ -8,9 +8,10 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{HeaderMap, HeaderValue, Request, header, request::Parts};
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming, SizeHint};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -39,6 +40,8 @@ pub const CUT_OFF: Problem =
 pub struct Upload {
     /// `None` once it has ended.
     body: Option<Incoming>,
+    /// A frame that was read ahead.
+    first: Option<Result<Frame<Bytes>, hyper::Error>>,
     /// The client waits for `100 Continue`, which hyper sends when the body is first read.
     held_back: bool,
     progress: Option<Progress>,
@@ -67,15 +70,26 @@ impl Upload {
     pub fn new(body: Incoming, head: &Parts) -> Self {
         let body = Some(body).filter(|body| !body.is_end_stream());
         let held_back = body.is_some() && head.headers.contains_key(header::EXPECT);
-        Self { body, held_back, progress: None, tap: None }
+        Self { body, first: None, held_back, progress: None, tap: None }
     }
 
     pub fn through(mut self, mut head: Parts, outcome: Outcome) -> Through {
-        if self.body.is_none() {
+        let declared = self.size_hint().exact();
+        // Most bodies arrive with their head, and need none of the bookkeeping of a stream.
+        if declared.is_some() && !self.held_back {
+            match self.frame().now_or_never().flatten() {
+                Some(Ok(frame)) if frame.is_data() && self.body.is_none() => {
+                    let body = frame.into_data().unwrap_or_default().into();
+                    return Through::whole(Request::from_parts(head, body), outcome);
+                }
+                first => self.first = first,
+            }
+        }
+        if self.is_end_stream() {
             self.tap.take().into_iter().for_each(|tap| tap.finish());
             return Through::whole(Request::from_parts(head, Body::default()), outcome);
         }
-        if self.size_hint().exact().is_none() {
+        if declared.is_none() {
             // Without it, hyper would send a GET as if it had no body.
             head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
@@ -123,6 +137,9 @@ impl hyper::body::Body for Upload {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<hyper::Error> {
         let this = self.get_mut();
+        if let Some(first) = this.first.take() {
+            return Poll::Ready(Some(first));
+        }
         let Some(body) = &mut this.body else { return Poll::Ready(None) };
         this.held_back = false;
         let mut polled = Pin::new(&mut *body).poll_frame(cx);
@@ -156,11 +173,16 @@ impl hyper::body::Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_none()
+        self.body.is_none() && self.first.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
+        match (&self.first, &self.body) {
+            // The head still has the length.
+            (Some(_), _) => SizeHint::new(),
+            (None, Some(body)) => body.size_hint(),
+            (None, None) => SizeHint::with_exact(0),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     io,
-    pin::{Pin, pin},
+    pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -23,6 +23,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Handler, Peer, Server,
@@ -142,19 +143,26 @@ async fn open(server: &Server, tcp: TcpStream) -> io::Result<(Box<dyn Io>, Bytes
 
 /// Runs a connection until it ends, or until its client is overdue.
 async fn drive<C: Future>(
-    server: &Server,
-    activity: &Activity,
+    server: &Arc<Server>,
+    activity: &Arc<Activity>,
     mut connection: Pin<&mut C>,
     finish: fn(Pin<&mut C>),
 ) -> Option<Overdue> {
-    let mut overdue = pin!(activity.overdue(&server.settings));
-    let mut closing = pin!(server.closing.cancelled().fuse());
-    loop {
-        tokio::select! {
-            biased;
-            _ = &mut connection => return None,
-            overdue = &mut overdue => return Some(overdue),
-            () = &mut closing => finish(connection.as_mut()),
-        }
+    // In a task of its own, because a connection wakes several times for each request.
+    let watch = AbortOnDropHandle::new(tokio::spawn({
+        let (server, activity) = (server.clone(), activity.clone());
+        async move { server.closing.run_until_cancelled(activity.overdue(&server.settings)).await }
+    }));
+    tokio::select! {
+        biased;
+        _ = &mut connection => return None,
+        watched = watch => if let Some(overdue) = watched.ok()? {
+            return Some(overdue);
+        },
+    }
+    finish(connection.as_mut());
+    tokio::select! {
+        _ = connection => None,
+        overdue = activity.overdue(&server.settings) => Some(overdue),
     }
 }

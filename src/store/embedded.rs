@@ -1,19 +1,19 @@
-//! The embedded backend: one thread owns the file, and commits whatever has queued up with one
-//! sync. No reply leaves before its commit, so what a client has seen survives a crash.
+//! The embedded backend. One task owns the file, and commits whatever has queued up with one sync.
+//! No reply leaves before its commit, so what a client has seen survives a crash.
 
 mod file;
 mod table;
 
-use std::{
-    path::Path,
-    sync::{Arc, mpsc},
-    time::{Duration, Instant},
+use std::{path::Path, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::{spawn_blocking, yield_now},
+    time::{Instant, timeout, timeout_at},
 };
 
-use tokio::sync::oneshot;
-
 pub use self::file::inspect;
-use self::table::{Name, Table};
+use self::table::{Name, Swept, Table};
 use super::{
     Error,
     backend::{self, Page},
@@ -24,8 +24,10 @@ use crate::policy::{
     transition::{Operation, Reply},
 };
 
-const MAX_QUEUED: usize = 1 << 14;
+const MAX_QUEUED: usize = 1 << 16;
 const MAX_GROUP: usize = 1024;
+/// A request passes through a few tasks between its socket and the store.
+const QUIET_TURNS: usize = 3;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 const PAGE: usize = 500;
 
@@ -39,7 +41,7 @@ enum Job {
 }
 
 pub struct Embedded {
-    jobs: mpsc::SyncSender<Job>,
+    jobs: mpsc::Sender<Job>,
     /// Ids already depend on the namespace. This lets a listing tell namespaces apart as well.
     namespace: [u8; 4],
     timeout: Duration,
@@ -52,22 +54,12 @@ impl Embedded {
         timeout: Duration,
         health: Arc<Health>,
     ) -> Result<Self, String> {
-        let (jobs, inbox) = mpsc::sync_channel(MAX_QUEUED);
-        let (report, opened) = oneshot::channel();
         let path = path.to_owned();
-        let thread =
-            std::thread::Builder::new().name("store".into()).spawn(move || {
-                match file::open(&path) {
-                    Ok(connection) => {
-                        health.worked();
-                        _ = report.send(Ok(()));
-                        serve(Table::new(connection), &inbox, &health);
-                    }
-                    Err(error) => _ = report.send(Err(error)),
-                }
-            });
-        thread.map_err(|error| format!("cannot start the store's thread: {error}"))?;
-        opened.await.map_err(|_| "the store's thread ended")??;
+        let opened = spawn_blocking(move || file::open(&path)).await;
+        let table = Table::new(opened.map_err(|error| error.to_string())??);
+        health.worked();
+        let (jobs, inbox) = mpsc::channel(MAX_QUEUED);
+        tokio::spawn(serve(table, inbox, health));
         let namespace = crc32fast::hash(namespace.as_str().as_bytes()).to_be_bytes();
         Ok(Self { jobs, namespace, timeout })
     }
@@ -77,10 +69,8 @@ impl Embedded {
         name[..4].copy_from_slice(&self.namespace);
         name[4] = id.observed.into();
         name[5..].copy_from_slice(&id.digest);
-        self.ask(backend::transfer_time(operation), |answer| {
-            Job::Apply(name, operation.clone(), answer)
-        })
-        .await
+        let extra = backend::transfer_time(operation);
+        self.ask(extra, |answer| Job::Apply(name, operation.clone(), answer)).await
     }
 
     pub async fn scan(
@@ -109,10 +99,9 @@ impl Embedded {
         job: impl FnOnce(Answer<T>) -> Job,
     ) -> Result<T, Error> {
         let (answer, answered) = oneshot::channel();
-        let refused =
-            |error: mpsc::TrySendError<Job>| Error::NotApplied(format!("the file: {error}"));
-        self.jobs.try_send(job(answer)).map_err(refused)?;
-        match tokio::time::timeout(self.timeout + extra.unwrap_or_default(), answered).await {
+        let queued = self.jobs.try_send(job(answer));
+        queued.map_err(|_| Error::NotApplied("the file is closed, or far behind".into()))?;
+        match timeout(self.timeout + extra.unwrap_or_default(), answered).await {
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err(Error::InDoubt("the file is closed".into())),
             Err(_) => Err(Error::InDoubt("the disk did not answer in time".into())),
@@ -120,58 +109,76 @@ impl Embedded {
     }
 }
 
-fn serve(table: Table, inbox: &mpsc::Receiver<Job>, health: &Health) {
+/// Ends when the store is closed or dropped.
+async fn serve(
+    mut table: Table,
+    mut inbox: mpsc::Receiver<Job>,
+    health: Arc<Health>,
+) -> Option<()> {
     let mut next_sweep = Instant::now();
-    let mut group = Vec::new();
     loop {
-        let first = match inbox.recv_timeout(next_sweep.saturating_duration_since(Instant::now())) {
-            Ok(job) => Some(job),
-            Err(mpsc::RecvTimeoutError::Timeout) => None,
-            Err(mpsc::RecvTimeoutError::Disconnected) => return,
-        };
-        for job in first.into_iter().chain(inbox.try_iter()).take(MAX_GROUP) {
+        let (mut operations, mut answers, mut closing) = (Vec::new(), Vec::new(), None);
+        for job in gather(&mut inbox, next_sweep).await? {
             match job {
-                Job::Apply(name, operation, answer) => group.push((name, operation, answer)),
+                Job::Apply(name, operation, answer) => {
+                    operations.push((name, operation));
+                    answers.push(answer);
+                }
                 Job::Scan(start, after, answer) => {
-                    _ = answer.send(table.names(&start, &after, PAGE).map_err(failure));
+                    let names;
+                    (table, names) =
+                        off_thread(table, move |table| table.names(&start, &after, PAGE)).await?;
+                    _ = answer.send(names);
                 }
-                Job::Close(answer) => {
-                    commit(&table, &mut group, health);
-                    drop(table);
-                    _ = answer.send(Ok(()));
-                    return;
-                }
+                Job::Close(answer) => closing = Some(answer),
             }
         }
-        commit(&table, &mut group, health);
+        if !operations.is_empty() {
+            let replies;
+            (table, replies) = off_thread(table, move |table| table.apply_all(&operations)).await?;
+            let replies = replies.inspect(|_| health.worked());
+            let replies = replies.unwrap_or_else(|error| vec![Err(error); answers.len()]);
+            answers.into_iter().zip(replies).for_each(|(answer, reply)| _ = answer.send(reply));
+        }
+        if let Some(answer) = closing {
+            spawn_blocking(|| drop(table)).await.ok()?;
+            return answer.send(Ok(())).ok();
+        }
         if Instant::now() >= next_sweep {
-            match table.sweep() {
-                Ok(table::Swept::Some) => continue,
-                Ok(table::Swept::All) => {}
-                Err(error) => health.failed(&failure(error).to_string()),
+            let swept;
+            (table, swept) = off_thread(table, Table::sweep).await?;
+            let swept = swept.inspect_err(|error| health.failed(&error.to_string()));
+            if !matches!(swept, Ok(Swept::Some)) {
+                next_sweep = Instant::now() + SWEEP_EVERY;
             }
-            next_sweep = Instant::now() + SWEEP_EVERY;
         }
     }
 }
 
-fn commit(table: &Table, group: &mut Vec<(Name, Operation, Answer<Reply>)>, health: &Health) {
-    if group.is_empty() {
-        return;
+/// Waits for a job until `until`. Then it lets the event loop run for as long as that brings more:
+/// a sync costs the same for one write as for hundreds, and a lone request waits for nothing.
+async fn gather(inbox: &mut mpsc::Receiver<Job>, until: Instant) -> Option<Vec<Job>> {
+    let mut group = Vec::new();
+    if timeout_at(until, inbox.recv_many(&mut group, MAX_GROUP)).await == Ok(0) {
+        return None;
     }
-    match table.apply_all(group.iter().map(|(name, operation, _)| (name, operation))) {
-        Ok(replies) => {
-            health.worked();
-            group.drain(..).zip(replies).for_each(|((.., answer), reply)| _ = answer.send(reply));
-        }
-        Err(error) => {
-            let error = failure(error);
-            group.drain(..).for_each(|(.., answer)| _ = answer.send(Err(error.clone())));
-        }
+    let mut quiet_turns = 0;
+    while (1..MAX_GROUP).contains(&group.len()) && quiet_turns < QUIET_TURNS {
+        yield_now().await;
+        quiet_turns = if inbox.is_empty() { quiet_turns + 1 } else { 0 };
+        group.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(MAX_GROUP));
     }
+    Some(group)
 }
 
 /// A commit that reports an error may still have reached the disk.
-fn failure(error: rusqlite::Error) -> Error {
-    Error::InDoubt(format!("the file: {error}"))
+async fn off_thread<T: Send + 'static>(
+    table: Table,
+    work: impl FnOnce(&Table) -> rusqlite::Result<T> + Send + 'static,
+) -> Option<(Table, Result<T, Error>)> {
+    let job = spawn_blocking(move || {
+        let result = work(&table).map_err(|error| Error::InDoubt(format!("the file: {error}")));
+        (table, result)
+    });
+    job.await.ok()
 }

@@ -34,9 +34,9 @@ impl Table {
     }
 
     /// Applies the operations in order, in one transaction.
-    pub fn apply_all<'a>(
+    pub fn apply_all(
         &self,
-        operations: impl Iterator<Item = (&'a Name, &'a Operation)>,
+        operations: &[(Name, Operation)],
     ) -> rusqlite::Result<Vec<Result<Reply, Error>>> {
         let transaction = self.0.unchecked_transaction()?;
         let sql = |text| self.0.prepare_cached(text);
