@@ -119,7 +119,11 @@ impl Admin {
             None => local && request.headers().contains_key("onceward-drain"),
         };
         if !allowed {
-            return plain(StatusCode::FORBIDDEN, "run `onceward drain` where the proxy runs");
+            let advice = match self.token {
+                Some(_) => "draining needs the admin token that the proxy was started with",
+                None => "run `onceward drain` where the proxy runs",
+            };
+            return plain(StatusCode::FORBIDDEN, advice);
         }
         self.life.advance(Phase::Draining);
         self.drained().await

@@ -90,12 +90,18 @@ pub fn load(sources: &Sources) -> Loaded<Config> {
 
 /// Just enough to reach a running proxy, whatever else is wrong with the file: a bad edit, which
 /// the proxy survives, must not fail its health check or its drain.
-pub fn load_admin(sources: &Sources) -> Loaded<admin::Settings> {
-    let text = sources.read_file().unwrap_or_default();
-    let findings = Findings::new(sources, &text);
-    let (document, _) = DeTable::parse_recoverable(&text);
-    let admin =
-        Table::root(document.get_ref(), &findings).section("admin", |table| admin(table, sources));
+pub fn load_admin(sources: &Sources, needs_token: bool) -> Loaded<admin::Settings> {
+    let text = sources.read_file();
+    let findings = Findings::new(sources, text.as_deref().unwrap_or_default());
+    // Falling back to the default port might reach another proxy.
+    if let (Err(message), None) = (&text, sources.admin()) {
+        findings.add(Severity::Error, None, message.clone());
+    }
+    let (document, _) = DeTable::parse_recoverable(findings.text);
+    let admin = Table::root(document.get_ref(), &findings).section("admin", |table| {
+        table.allow_unknown();
+        admin(table, sources, needs_token)
+    });
     Loaded::new(Some(admin), findings)
 }
 
@@ -107,7 +113,7 @@ fn read(root: &mut Table<'_>, sources: &Sources) -> Option<Config> {
         let identity = peers::identity(table)?;
         tls::server(identity).map_err(|message| table.error("key_file", message)).ok()
     });
-    let admin = root.section("admin", |table| admin(table, sources));
+    let admin = root.section("admin", |table| admin(table, sources, true));
     if admin.listen == server.listen && admin.listen.port() != 0 {
         root.error("listen", "the admin port must not be the proxied port; give each its own");
     }
@@ -148,9 +154,10 @@ fn read(root: &mut Table<'_>, sources: &Sources) -> Option<Config> {
     })
 }
 
-fn admin(table: &mut Table<'_>, sources: &Sources) -> admin::Settings {
+fn admin(table: &mut Table<'_>, sources: &Sources, needs_token: bool) -> admin::Settings {
     let listen = table.layered("listen", sources.admin(), |text| sources.address(text));
-    let token = table.secret("token_file", sources.variable("ONCEWARD_ADMIN_TOKEN"), values::token);
+    let given = sources.variable("ONCEWARD_ADMIN_TOKEN");
+    let token = needs_token.then(|| table.secret("token_file", given, values::token)).flatten();
     let listen = listen.unwrap_or(SocketAddr::new(sources.default_host(), 9464));
     admin::Settings { listen, token }
 }

@@ -40,7 +40,7 @@ use crate::{
 
 /// A claim brings back this much of the record it finds. The rest of a larger one is read once the
 /// budget has room for it. Any record that is not done fits.
-const FIRST_READ: usize = 256 << 10;
+const FIRST_READ: usize = 32 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

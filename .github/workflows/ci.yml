@@ -12,9 +12,9 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    # Debian and root, so that .ci/run can install the servers that the tests need.
+    # Debian 13 and root, so that .ci/run can install Redis and Valkey.
     container:
-      image: rust:1.95-bookworm
+      image: rust:1.95-trixie
       options: --init
     timeout-minutes: 60
     steps:

@@ -23,7 +23,7 @@ def _prepare_machine(args: Namespace) -> Machine:
         load_core=cores[0],
         scratch=args.scratch.resolve(),
         onceward=args.binary.resolve(),
-        generator=arguments.ROOT / "benches/load/target/release/load",
+        generator=arguments.ROOT / "benches/load/target/release/examples/load",
     )
     os.sched_setaffinity(0, {machine.load_core})
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

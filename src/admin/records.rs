@@ -102,7 +102,7 @@ async fn dispatch(
 }
 
 async fn list(store: &Store, query: &Query<'_>) -> Result<Value, Refusal> {
-    let key = query.get("key").map(|key| Key::from_header(&key)).transpose();
+    let key = query.get("key").map(|key| Key::new(&key)).transpose();
     let key = key.map_err(|problem| invalid(problem.detail()))?;
     let prefix = key.as_ref().map(|key| RecordId::prefix(store.namespace(), key));
     let state = query.text("state");

@@ -58,7 +58,9 @@ impl Reloader {
     }
 
     async fn reload(&mut self, proxy: &Proxy, metrics: &Metrics) {
-        let Some(loaded) = self.off_thread(config::load).await else { return };
+        let Some(loaded) = self.off_thread(config::load).await else {
+            return metrics.config_ok.set(0);
+        };
         for finding in &loaded.findings {
             match finding.severity {
                 Severity::Error => error!("{finding}"),

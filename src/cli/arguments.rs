@@ -164,6 +164,12 @@ pub struct Target {
     /// An idempotency key, or a record id from a log or an error body
     #[arg(value_name = "KEY")]
     pub key: OsString,
+    /// KEY is a record id; this also saves the search for a key like it
+    #[arg(long, conflicts_with = "is_key")]
+    pub id: bool,
+    /// KEY is a key, even if it looks like a record id
+    #[arg(long = "key")]
+    pub is_key: bool,
 }
 
 #[derive(Args)]

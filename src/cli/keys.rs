@@ -15,12 +15,16 @@ use super::{
     remote::Remote,
     say,
 };
-use crate::{config::Sources, policy::identity::RecordId, text};
+use crate::{
+    config::Sources,
+    policy::{identity::RecordId, key::Key},
+    text,
+};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn run(keys: Keys, sources: &Sources) -> Result<(), Failure> {
-    let api = Api(Remote::admin(sources)?);
+    let api = Api(Remote::admin(sources, true)?);
     let (output, for_people): (Value, fn(&Value)) = match keys.action {
         KeysAction::List { state, limit, cursor } => {
             let filter = state.map(|state| format!("state={state}")).unwrap_or_default();
@@ -66,21 +70,41 @@ impl Api {
         }
     }
 
-    /// The record with this id, or else every record with this key.
+    /// The record with this id, or every record with this key.
     async fn find(&self, target: &Target) -> Result<Vec<Value>, Failure> {
-        if let Some(id) = target.key.to_str().and_then(|text| text.parse::<RecordId>().ok()) {
-            match self.get(&format!("/records/{id}")).await {
-                Err(Failure::NotFound(_)) => {}
-                found => return found.map(|record| vec![record]),
+        let id = target.key.to_str().and_then(|text| text.parse::<RecordId>().ok());
+        let by_id = match id.filter(|_| !target.is_key) {
+            Some(id) => match self.get(&format!("/records/{id}")).await {
+                Err(Failure::NotFound(_)) => None,
+                found => Some(found?),
+            },
+            None => None,
+        };
+        let by_key =
+            if target.id { Vec::new() } else { self.with_key(target.key.as_bytes()).await? };
+        match (by_id, by_key.is_empty()) {
+            (Some(record), true) => Ok(vec![record]),
+            (None, false) => Ok(by_key),
+            // Clients choose their keys, and one may have chosen another record's id.
+            (Some(_), false) => {
+                Err(Failure::Usage("that is both a record id and a key; add --id or --key".into()))
             }
-        }
-        let filter = format!("key={}", escape(target.key.as_bytes()));
-        match print::records(&self.list(&filter, None, usize::MAX).await?) {
-            [] => Err(Failure::NotFound(
+            (None, true) => Err(Failure::NotFound(
                 "no record has that key or id; it is new, released or expired".into(),
             )),
-            records => Ok(records.to_vec()),
         }
+    }
+
+    /// Takes `text` literally first, and then as a header would have it, in quotes.
+    async fn with_key(&self, text: &[u8]) -> Result<Vec<Value>, Failure> {
+        let unquoted = Key::from_header(text).ok().filter(|key| key.as_bytes() != text);
+        for key in [text].into_iter().chain(unquoted.as_ref().map(Key::as_bytes)) {
+            let found = self.list(&format!("key={}", escape(key)), None, usize::MAX).await?;
+            if let records @ [_, ..] = print::records(&found) {
+                return Ok(records.to_vec());
+            }
+        }
+        Ok(Vec::new())
     }
 
     async fn show(&self, target: &Target, body: bool) -> Result<Value, Failure> {

@@ -36,8 +36,8 @@ impl Remote {
     }
 
     /// The admin port that these settings name.
-    pub fn admin(sources: &Sources) -> Result<Self, Failure> {
-        let (admin, _) = sound(config::load_admin(sources))?;
+    pub fn admin(sources: &Sources, needs_token: bool) -> Result<Self, Failure> {
+        let (admin, _) = sound(config::load_admin(sources, needs_token))?;
         Self::new(admin.listen, admin.token)
     }
 
@@ -63,16 +63,21 @@ impl Remote {
 }
 
 pub async fn health(sources: &Sources) -> Result<(), Failure> {
-    report(sources, Request::get("/readyz"), Duration::from_secs(2)).await
+    report(Remote::admin(sources, false)?, Request::get("/readyz"), Duration::from_secs(2)).await
 }
 
 pub async fn drain(sources: &Sources) -> Result<(), Failure> {
     // The proxy's own `drain` bounds the wait.
-    report(sources, Request::post("/drain").header("onceward-drain", "true"), Duration::MAX).await
+    report(
+        Remote::admin(sources, true)?,
+        Request::post("/drain").header("onceward-drain", "true"),
+        Duration::MAX,
+    )
+    .await
 }
 
-async fn report(sources: &Sources, request: Builder, limit: Duration) -> Result<(), Failure> {
-    let response = Remote::admin(sources)?.send(request, String::new(), limit).await?;
+async fn report(remote: Remote, request: Builder, limit: Duration) -> Result<(), Failure> {
+    let response = remote.send(request, String::new(), limit).await?;
     let text = crate::text::inert(String::from_utf8_lossy(response.body()).trim());
     if !response.status().is_success() {
         return Err(Failure::Runtime(text));

@@ -138,7 +138,11 @@ fn policy(table: &mut Table<'_>, mut draft: Draft, context: Context) -> Draft {
         table.list("unknown_on", values::statuses).map(StatusSet).or(draft.unknown_on);
     let on_unknown = table.get("on_unknown", text(choice(&UNKNOWNS)));
     let chosen = if table.has("on_unknown") { on_unknown } else { Some(draft.on_unknown) };
-    if table.has("verify_url") && matches!(chosen, Some(Unknown::Retry | Unknown::Hold)) {
+    // Under [defaults], it may be there for the routes.
+    if table.has("path")
+        && table.has("verify_url")
+        && matches!(chosen, Some(Unknown::Retry | Unknown::Hold))
+    {
         table.warn("verify_url", "it is unused unless on_unknown = \"verify\"");
     }
     replace(&mut draft.on_unknown, on_unknown);

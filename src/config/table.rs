@@ -19,7 +19,7 @@ pub struct Table<'a> {
     entries: Option<&'a DeTable<'a>>,
     offset: Option<usize>,
     /// The keys that have been asked for. Any other is a mistake.
-    known: Vec<&'static str>,
+    known: Vec<&'a str>,
     findings: &'a Findings<'a>,
 }
 
@@ -129,6 +129,11 @@ impl<'a> Table<'a> {
 
     pub fn warn(&self, key: &str, message: impl AsRef<str>) {
         self.note(Severity::Warning, key, message.as_ref());
+    }
+
+    pub fn allow_unknown(&mut self) {
+        self.known
+            .extend(self.entries.into_iter().flat_map(DeTable::keys).map(|key| &**key.get_ref()));
     }
 
     pub fn reject_unknown(&self) {

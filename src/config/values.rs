@@ -67,6 +67,10 @@ pub fn duration(least: Duration) -> impl Parse<Duration> {
                 "{text} needs a unit; write \"{text}s\", \"{text}m\" or \"{text}h\""
             ));
         }
+        // humantime panics on a sum that overflows.
+        if text.bytes().filter(u8::is_ascii_digit).count() > 11 {
+            return Err(format!("{text:?} has too many digits; write it in a larger unit"));
+        }
         // humantime reads "5M" as five months, which nobody who writes it means.
         match humantime::parse_duration(&text.to_lowercase()) {
             Ok(duration) if duration < least => Err(format!(

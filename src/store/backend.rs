@@ -2,7 +2,7 @@
 
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{Error, FIRST_READ, Settings, embedded, health::Health, redis};
+use super::{Error, Settings, embedded, health::Health, redis};
 use crate::policy::{
     identity::{KeyPrefix, RecordId},
     transition::{Operation, Reply},
@@ -83,7 +83,7 @@ pub fn transfer_time(operation: &Operation) -> Option<Duration> {
         Operation::Read(limit) => *limit,
         _ => 0,
     };
-    (size > FIRST_READ).then(|| Duration::from_micros(size as u64))
+    (size > 256 << 10).then(|| Duration::from_micros(size as u64))
 }
 
 /// Never shows a password.

@@ -94,6 +94,9 @@ impl Redis {
         for _ in 0..MAX_HOPS {
             let command = script::command(operation, key, call);
             let sent = match transfer_time {
+                None if matches!(operation, Operation::Renew { .. }) => {
+                    Box::pin(node.send_urgent(&command, route, deadline)).await?
+                }
                 None => node.send(&command, route, deadline).await?,
                 Some(extra) => {
                     let sent =

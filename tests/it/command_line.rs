@@ -32,6 +32,8 @@ async fn help_version_and_completions_print() {
 async fn health_and_a_taken_port_are_reported() {
     let (upstream, proxy) = scene("").await;
     assert_eq!(proxy.run(&["health"]).await.code, 0);
+    let lost = Ran::from(&mut onceward(&["--config", "/no/such.toml", "drain"])).await;
+    assert!(lost.code == 2 && lost.err.contains("cannot read the file"), "{lost:?}");
     let taken =
         Ran::from(&mut Launch::new(&upstream).command(&["--listen", &proxy.address.to_string()]))
             .await;

@@ -45,6 +45,7 @@ async fn every_mistake_is_reported_with_its_line_and_what_to_write() {
         ("ignore_fields = ['meta.at']", "\"/meta/at\""),
         ("[[route]]", ""),
         ("path = '/v1/:id'", "{name}"),
+        ("retention = '18446744073709551615s 1000000000ns'", "larger unit"),
         ("lease = '10ms'", "\"1s\" or more"),
     ];
     let ran = check(lines.map(|(line, _)| line).join("\n"), &[]).await;
@@ -147,7 +148,7 @@ async fn a_changed_file_is_reloaded_and_a_bad_one_is_not() {
     until("the route was in force", strict).await;
     assert!(proxy.keyed("old").send().await.replayed() && !proxy.log().contains("has changed"));
 
-    launch.clone().config("[[route]]\npath = 5\n[[rou");
+    launch.clone().config("[[route]]\npath = 5\n[admin]\nlease = 1\ntoken_file = 'gone'\n[[rou");
     proxy.metric_reaches("onceward_config_ok", "", 0).await;
     assert!(proxy.log().contains("onceward.toml:2: error") && strict().await);
     assert_eq!(proxy.run(&["health"]).await.code, 0);

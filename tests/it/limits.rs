@@ -165,3 +165,20 @@ async fn a_json_object_with_millions_of_members_costs_little_memory() {
     assert_eq!(proxy.keyed("k").json(&wide).send().await.status, 201);
     assert!(proxy.peak_memory() < 80, "{} MiB", proxy.peak_memory());
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_burst_of_replays_of_a_large_record_stays_near_the_budget() {
+    let (upstream, proxy) =
+        scene("[store]\ntimeout = '20s'\n[limits]\nmax_buffered = '8MiB'").await;
+    let mut noise = vec![0; 1 << 20];
+    fastrand::Rng::with_seed(4).fill(&mut noise);
+    upstream.answer(http::Response::builder(), noise);
+    proxy.keyed("k").send().await;
+    for got in
+        futures_util::future::join_all((0..400).map(async |_| proxy.keyed("k").send().await)).await
+    {
+        assert!(got.replayed() || got.gist() == "503 overloaded");
+    }
+    assert!(proxy.peak_memory() < 90, "{} MiB", proxy.peak_memory());
+}

@@ -182,3 +182,21 @@ async fn the_access_log_has_a_line_for_each_request_and_client_text_stays_text()
         assert!(text.contains("[2J") && !text.contains(['\u{1b}', '\u{9b}', '\u{202e}']));
     }
 }
+
+#[tokio::test]
+async fn any_key_can_be_named_and_none_is_taken_for_another_records_id() {
+    let (_upstream, proxy) = scene("[defaults]\nkey = ['json:/id']\non_unknown = 'hold'").await;
+    let hold = async |key: &str| {
+        let call = proxy.post("/").json(&serde_json::json!({ "id": key }).to_string());
+        call.header("x-drop", "1").send().await.json()["record"].as_str().unwrap().to_owned()
+    };
+    let id = hold("\"quoted\"").await;
+    hold("bare").await;
+    assert_eq!(records(&proxy, "show \"quoted\"").await[0]["id"], id);
+    assert_eq!(records(&proxy, "show \"bare\"").await[0]["key"], "bare");
+
+    let imitation = hold(&id).await;
+    assert_eq!(keys(&proxy, &format!("release {id}")).await.code, 2);
+    assert_eq!(records(&proxy, &format!("show {id} --key")).await[0]["id"], imitation);
+    assert_eq!(records(&proxy, &format!("show {id} --id")).await[0]["id"], id);
+}

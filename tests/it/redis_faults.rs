@@ -236,3 +236,17 @@ async fn a_large_result_on_a_slow_link_keeps_its_lease_and_holds_no_other_key_up
     first.await.unwrap().unwrap();
     assert!(b.keyed("large").until_final().await.body == noise);
 }
+
+#[tokio::test]
+async fn renewals_do_not_queue_behind_other_requests() {
+    let (upstream, redis, [b]) = replicas("[defaults]\nlease = '2s'").await;
+    let wire = Wire::to(redis.port).await;
+    let launch = Launch::new(&upstream).store(&format!("redis://127.0.0.1:{}", wire.port));
+    let a = launch.config("[store]\ntimeout = '30s'\n[defaults]\nlease = '2s'").start().await;
+    let _running = a.keyed("k").gated().spawn();
+    upstream.reached(1).await;
+    wire.cut("in-the-way", Cut::Stall);
+    let _stalled = a.keyed("in-the-way").spawn();
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    assert_eq!(b.keyed("k").send().await.gist(), "409 in-progress");
+}

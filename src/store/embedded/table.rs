@@ -2,8 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, MAIN_DB, OptionalExtension, Row, params};
 
 use crate::{
     policy::{
@@ -40,7 +39,10 @@ impl Table {
     ) -> rusqlite::Result<Vec<Result<Reply, Error>>> {
         let transaction = self.0.unchecked_transaction()?;
         let sql = |text| self.0.prepare_cached(text);
-        let mut select = sql("SELECT rowid, expires, value FROM records WHERE name = ?")?;
+        let mut select = sql(
+            "SELECT rowid, expires, length(value), CASE WHEN length(value) <= ? THEN value END
+             FROM records WHERE name = ?",
+        )?;
         let mut insert = sql("INSERT INTO records (name, expires, value) VALUES (?, ?, ?)")?;
         let mut update = sql("UPDATE records SET expires = ?, value = ? WHERE rowid = ?")?;
         let mut delete = sql("DELETE FROM records WHERE rowid = ?")?;
@@ -49,9 +51,8 @@ impl Table {
         let mut replies = Vec::new();
         for (name, operation) in operations {
             let limit = if let Operation::Read(limit) = operation { *limit } else { FIRST_READ };
-            let row = select.query_row([name], |row| {
-                let value = row.get_ref(2)?.as_blob().unwrap_or_default();
-                Ok((row.get::<_, i64>(0)?, read(value, limit, row.get::<_, i64>(1)? - now)))
+            let row = select.query_row(params![limit as i64, name], |row| {
+                Ok((row.get::<_, i64>(0)?, self.read(row, limit, now)?))
             });
             let (rowid, current) = row.optional()?.unzip();
             let current = match current.flatten().transpose() {
@@ -82,6 +83,25 @@ impl Table {
         }
         transaction.commit()?;
         Ok(replies)
+    }
+
+    /// `None` if the record has expired. Of a value over `limit`, no more than that is loaded.
+    fn read(
+        &self,
+        row: &Row<'_>,
+        limit: usize,
+        now: i64,
+    ) -> rusqlite::Result<Option<Result<Record, Error>>> {
+        let Ok(left @ 1..) = u64::try_from(row.get::<_, i64>(1)? - now) else { return Ok(None) };
+        let size = row.get::<_, u32>(2)? as usize;
+        let mut value = row.get_ref(3)?.as_blob().unwrap_or_default().to_vec();
+        if size > limit {
+            value.resize(limit, 0);
+            self.0
+                .blob_open(MAIN_DB, "records", "value", row.get(0)?, true)?
+                .read_at_exact(&mut value, 0)?;
+        }
+        Ok(Some(codec::decode(value.into(), size, Duration::from_millis(left))))
     }
 
     /// In order, up to `limit` names that begin with `start` and come after `after`.
@@ -117,12 +137,6 @@ impl Table {
         self.0.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
         Ok(Swept::All)
     }
-}
-
-/// `None` if the record has expired.
-fn read(value: &[u8], limit: usize, millis_left: i64) -> Option<Result<Record, Error>> {
-    let ttl = Duration::from_millis(u64::try_from(millis_left).ok().filter(|left| *left > 0)?);
-    Some(codec::decode(Bytes::copy_from_slice(&value[..value.len().min(limit)]), value.len(), ttl))
 }
 
 /// The wall clock in milliseconds, because it is the only one that goes on across restarts.

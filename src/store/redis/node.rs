@@ -1,4 +1,4 @@
-//! One Redis server, reached over one pipelined connection that is replaced whenever it fails.
+//! One Redis server, reached over pipelined connections that are replaced whenever they fail.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -43,6 +43,8 @@ pub struct Node {
     confirmer: OnceLock<Confirmer>,
     /// Large values take turns on a connection of their own, where they hold nothing else up.
     for_large: OnceLock<Box<Mutex<Node>>>,
+    /// Renewals have another, so that a flood of replays cannot cost a call its lease.
+    for_urgent: OnceLock<Box<Node>>,
 }
 
 struct Link {
@@ -52,8 +54,8 @@ struct Link {
 
 impl Node {
     pub fn new(address: Address, login: Arc<Login>) -> Self {
-        let (link, dial, confirmer, for_large) = Default::default();
-        Self { address, login, link, dial, confirmer, for_large }
+        let (link, dial, confirmer, for_large, for_urgent) = Default::default();
+        Self { address, login, link, dial, confirmer, for_large, for_urgent }
     }
 
     fn twin(&self) -> Self {
@@ -70,10 +72,30 @@ impl Node {
         let turn = self.for_large.get_or_init(|| Box::new(Mutex::new(self.twin()))).lock();
         let busy = |_| Error::NotApplied(self.says("is busy with other large values"));
         let twin = timeout_at(Instant::now() + limit, turn).await.map_err(busy)?;
-        match twin.send(command, route, Instant::now() + limit).await? {
-            Value::ServerError(refusal) if refusal.code() == "READONLY" => {
-                Err(twin.refused(&refusal))
-            }
+        twin.send_as_twin(command, route, Instant::now() + limit).await
+    }
+
+    pub async fn send_urgent(
+        &self,
+        command: &Cmd,
+        route: Route,
+        deadline: Instant,
+    ) -> Result<Value, Error> {
+        self.for_urgent
+            .get_or_init(|| Box::new(self.twin()))
+            .send_as_twin(command, route, deadline)
+            .await
+    }
+
+    /// A twin must itself let go of a server that is no longer the primary.
+    async fn send_as_twin(
+        &self,
+        command: &Cmd,
+        route: Route,
+        deadline: Instant,
+    ) -> Result<Value, Error> {
+        match self.send(command, route, deadline).await? {
+            Value::ServerError(refusal) if is_outdated(&refusal) => Err(self.refused(&refusal)),
             reply => Ok(reply),
         }
     }
@@ -135,8 +157,7 @@ impl Node {
 
     /// Every script writes once, as its last step, so one that failed has changed nothing.
     pub fn refused(&self, refusal: &ServerError) -> Error {
-        // The same name may lead to the new primary by now.
-        if matches!(refusal.code(), "READONLY" | "MASTERDOWN" | "NOAUTH") {
+        if is_outdated(refusal) {
             self.link.store(None);
         }
         let advice = match refusal.code() {
@@ -216,4 +237,9 @@ impl Node {
         let (connection, driver) = connected.await.map_err(|error| error.to_string())?;
         Ok(Arc::new(Link { connection, driver: AbortOnDropHandle::new(tokio::spawn(driver)) }))
     }
+}
+
+/// Whether to dial again: the same name may lead to the new primary by now.
+fn is_outdated(refusal: &ServerError) -> bool {
+    matches!(refusal.code(), "READONLY" | "MASTERDOWN" | "NOAUTH")
 }
