@@ -11,7 +11,7 @@ use crate::{
         fingerprint::{Bounds, Content, Fingerprint, Rules, json},
         key::Key,
     },
-    store::{Cipher, codec, seal},
+    store::{Cipher, codec, redis::wire, seal},
 };
 
 /// A key that is accepted is within bounds, and quoting it gives the same key.
@@ -64,6 +64,16 @@ pub fn record(input: &[u8]) {
     }
 }
 
+/// A reply that we accept means the same to redis-rs, and no part of it passes for a whole one.
+pub fn reply(input: &[u8]) {
+    let Ok((value, rest)) = wire::value(input) else { return };
+    let used = &input[..input.len() - rest.len()];
+    assert_eq!(redis::parse_redis_value(used), Ok(value));
+    for cut in 0..used.len() {
+        assert_eq!(wire::value(&used[..cut]), Err(wire::Error::Incomplete));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -84,6 +94,11 @@ mod tests {
         #[test]
         fn records(stage in "\x01(live|done|free)|\0", rest in prop::collection::vec(0..3_u8, 0..80)) {
             super::record(&[stage.as_bytes(), &rest].concat());
+        }
+
+        #[test]
+        fn replies(input in r"((\*-?[0-3]|\$-1|\$[0-2]\r\n[a\r\n]{0,2}|:-?[0-9]{1,20}|\+OK|\+a|-ERR a)\r\n){1,6}") {
+            super::reply(input.as_bytes());
         }
     }
 }

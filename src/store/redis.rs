@@ -1,11 +1,14 @@
-//! The Redis backend: each operation is one script on one key, sent to the primary that owns it.
+//! The Redis backend: each operation is one atomic step on one key, at the primary that owns it.
 
 mod confirm;
+mod link;
 mod monitor;
 mod node;
 mod script;
+mod shortcut;
 mod topology;
 mod url;
+pub mod wire;
 
 use std::{sync::Arc, time::Duration};
 
@@ -37,7 +40,7 @@ use crate::{
 /// Redirections and reloaded scripts that one operation may go through.
 const MAX_HOPS: usize = 6;
 /// How many keys one `SCAN` looks at: about a millisecond of Redis's time.
-const SCAN_STEP: usize = 1000;
+const SCAN_STEP: &str = "1000";
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -54,6 +57,13 @@ pub struct Redis {
     timeout: Duration,
     confirm_replicas: usize,
     _monitor: AbortOnDropHandle<()>,
+}
+
+/// Where an operation goes, and how long it has. A redirection or a large value changes that.
+struct Trip {
+    node: Arc<Node>,
+    route: Route,
+    deadline: Instant,
 }
 
 impl Redis {
@@ -86,44 +96,62 @@ impl Redis {
     }
 
     async fn run(&self, key: &[u8], operation: &Operation) -> Result<Reply, Error> {
-        let transfer_time = backend::transfer_time(operation);
-        let mut deadline = Instant::now() + self.timeout;
-        let mut node = self.topology.primary_of(key)?;
-        let (mut call, mut route) = (Call::ByDigest, Route::Direct);
+        let mut trip = Trip {
+            node: self.topology.primary_of(key)?,
+            route: Route::Direct,
+            deadline: Instant::now() + self.timeout,
+        };
+        let mut reply = None;
+        if let Operation::Claim { record, .. } = operation {
+            let replies = trip.node.send(&shortcut::commands(record, key), trip.deadline).await?;
+            reply = shortcut::reply(operation, replies);
+        }
+        let reply = match reply {
+            Some(reply) => reply,
+            None => self.run_script(key, operation, &mut trip).await?,
+        };
+        if self.confirm_replicas > 0
+            && let Some(signature) = script::signature(operation, &reply)
+        {
+            let Trip { node, route, deadline } = trip;
+            let write = confirm::Write { key: key.to_vec(), signature, route };
+            Box::pin(node.confirm(write, self.confirm_replicas, deadline)).await?;
+        }
+        Ok(reply)
+    }
+
+    async fn run_script(
+        &self,
+        key: &[u8],
+        operation: &Operation,
+        trip: &mut Trip,
+    ) -> Result<Reply, Error> {
+        let Trip { node, route, deadline } = trip;
+        let mut call = Call::ByDigest;
         // Only what Redis has said that it did not run is ever sent again.
         for _ in 0..MAX_HOPS {
-            let command = script::command(operation, key, call);
-            let sent = match transfer_time {
+            let batch = script::commands(operation, key, call, *route);
+            let mut replies = match backend::transfer_time(operation) {
                 None if matches!(operation, Operation::Renew { .. }) => {
-                    Box::pin(node.send_urgent(&command, route, deadline)).await?
+                    Box::pin(node.send_urgent(&batch, *deadline)).await?
                 }
-                None => node.send(&command, route, deadline).await?,
+                None => node.send(&batch, *deadline).await?,
                 Some(extra) => {
-                    let sent =
-                        Box::pin(node.send_large(&command, route, self.timeout + extra)).await?;
-                    deadline = Instant::now() + self.timeout + extra;
-                    sent
+                    let replies = Box::pin(node.send_large(&batch, self.timeout + extra)).await?;
+                    *deadline = Instant::now() + self.timeout + extra;
+                    replies
                 }
             };
-            let refusal = match sent {
+            let refusal = match replies.pop().unwrap_or(Value::Nil) {
                 Value::ServerError(refusal) => refusal,
-                value => {
-                    let reply = script::reply(value)?;
-                    if self.confirm_replicas > 0
-                        && let Some(signature) = script::signature(operation, &reply)
-                    {
-                        let write = confirm::Write { key: key.to_vec(), signature, route };
-                        Box::pin(node.confirm(write, self.confirm_replicas, deadline)).await?;
-                    }
-                    return Ok(reply);
-                }
+                value => return script::reply(value),
             };
-            match (refusal.code(), redirection(&node, &refusal)) {
+            match (refusal.code(), redirection(node, &refusal)) {
                 ("NOSCRIPT", _) => call = Call::WithSource,
-                ("ASK", Some(to)) => (node, route) = (self.topology.node(to), Route::Asking),
+                ("ASK", Some(to)) => (*node, *route) = (self.topology.node(to), Route::Asking),
                 ("MOVED", Some(to)) if self.topology.is_cluster() => {
                     self.topology.suspect();
-                    (node, route) = (self.topology.node(to), Route::Direct);
+                    (*node, *route) = (self.topology.node(to), Route::Direct);
                 }
                 _ => return Err(node.refused(&refusal)),
             }
@@ -146,9 +174,8 @@ impl Redis {
 
         let pattern =
             format!("{}{}*", self.key_prefix, prefix.map(hex::encode).unwrap_or_default());
-        let mut scan = redis::cmd("SCAN");
-        scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_STEP);
-        let (cursor, keys): (u64, Vec<Vec<u8>>) = node.query(scan).await?;
+        let scan = ["SCAN", &cursor.to_string(), "MATCH", &pattern, "COUNT", SCAN_STEP];
+        let (cursor, keys): (u64, Vec<Vec<u8>>) = node.query(&scan).await?;
         let id =
             |key: &Vec<u8>| str::from_utf8(key.get(self.key_prefix.len()..)?).ok()?.parse().ok();
         let next = match cursor {
@@ -164,3 +191,6 @@ fn redirection(from: &Node, refusal: &redis::ServerError) -> Option<Address> {
     let (host, port) = refusal.details()?.split(' ').nth(1)?.rsplit_once(':')?;
     Some(from.neighbour(host, port.parse().ok()?))
 }
+
+#[cfg(test)]
+mod tests;

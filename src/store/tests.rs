@@ -3,4 +3,4 @@ mod format;
 
 #[allow(dead_code, clippy::unwrap_used, reason = "the integration tests use the rest of it")]
 #[path = "../../tests/it/rig/redis.rs"]
-mod server;
+pub(super) mod server;

@@ -10,7 +10,8 @@ static CHECK: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PARSER
     Ok("key") => fuzz::key,
     Ok("canonical") => fuzz::canonical,
     Ok("record") => fuzz::record,
-    _ => panic!("set PARSER to key, canonical or record"),
+    Ok("reply") => fuzz::reply,
+    _ => panic!("set PARSER to key, canonical, record or reply"),
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| CHECK(input));

@@ -255,18 +255,21 @@ async fn a_first_request_costs_two_round_trips_and_a_retry_one() {
     let (upstream, redis, [proxy]) = replicas("").await;
     proxy.keyed("loads the scripts").send().await;
     redis.run::<()>(&["CONFIG", "RESETSTAT"]);
-    let trips = |count| {
-        redis.run::<String>(&["INFO", "commandstats"]).contains(&format!("evalsha:calls={count},"))
+    // A claim's trip holds one STRLEN, and any other trip is a script.
+    let trips = || {
+        let stats = redis.run::<String>(&["INFO", "commandstats"]);
+        let calls = |name| stats.split_once(name)?.1.split(',').next()?.parse().ok();
+        ["strlen:calls=", "evalsha:calls="].map(|name| calls(name).unwrap_or(0))
     };
 
     let first = proxy.keyed("k").gated().spawn();
     upstream.reached(2).await;
     proxy.keyed("k").send().await;
-    assert!(trips(2), "a claim and a conflict");
+    assert_eq!(trips(), [2, 0], "a claim and a conflict");
     upstream.open_gate();
     first.await.unwrap().unwrap();
     proxy.keyed("k").send().await;
-    assert!(trips(4), "then a completion and a replay");
+    assert_eq!(trips(), [3, 1], "then a completion and a replay");
 }
 
 #[tokio::test]

@@ -8,7 +8,10 @@ use tokio::{
     time::Instant,
 };
 
-use super::node::{Node, Route};
+use super::{
+    node::{Node, Route},
+    wire::Batch,
+};
 
 const MAX_BATCH: usize = 1024;
 
@@ -57,20 +60,23 @@ async fn wait(
     replicas: usize,
     timeout: Duration,
 ) -> Result<Vec<bool>, String> {
-    let mut pipeline = redis::pipe();
-    let mut positions = Vec::new();
+    let (mut commands, mut positions) = (Batch::default(), Vec::new());
     for (write, _) in batch {
-        if write.route == Route::Asking {
-            pipeline.cmd("ASKING");
-        }
-        positions.push(pipeline.len());
-        pipeline.cmd("EVAL").arg(include_str!("scripts/touch.lua")).arg(1);
-        pipeline.arg(&write.key).arg(&write.signature);
+        write.route.announce(&mut commands);
+        positions.push(commands.commands());
+        commands.push(&[
+            b"EVAL",
+            include_bytes!("scripts/touch.lua"),
+            b"1",
+            &write.key,
+            &write.signature,
+        ]);
     }
     // Zero would wait for ever.
-    pipeline.cmd("WAIT").arg(replicas).arg((timeout.as_millis() as u64 / 2).max(1));
+    let patience = (timeout.as_millis() / 2).max(1).to_string();
+    commands.push(&[b"WAIT", replicas.to_string().as_bytes(), patience.as_bytes()]);
 
-    let replies = node.send_all(&pipeline, Instant::now() + timeout).await;
+    let replies = node.send(&commands, Instant::now() + timeout).await;
     let replies = replies.map_err(|error| error.to_string())?;
     match replies.last() {
         Some(Value::Int(count)) if *count >= replicas as i64 => {

@@ -86,17 +86,17 @@ async fn look(topology: &Topology, replicas: usize) -> Result<Eviction, Error> {
 }
 
 async fn probe(node: &Node, replicas: usize) -> Result<Eviction, Error> {
-    node.query::<u8>(redis::cmd("EVAL").arg(PROBE).arg(0).take()).await?;
+    node.query::<u8>(&["EVAL", PROBE, "0"]).await?;
     // Managed services block CONFIG, but not INFO.
-    let info = |section| node.query::<String>(redis::cmd("INFO").arg(section).take());
     if replicas > 0
-        && info("replication")
+        && node
+            .query::<String>(&["INFO", "replication"])
             .await
             .is_ok_and(|info| info.matches("state=online").count() < replicas)
     {
         return Err(Error::NotApplied(node.says("has fewer replicas than confirm_replicas")));
     }
-    let memory = info("memory").await.unwrap_or_default();
+    let memory = node.query::<String>(&["INFO", "memory"]).await.unwrap_or_default();
     Ok(match memory.lines().find_map(|line| line.strip_prefix("maxmemory_policy:")) {
         Some("noeviction") => Eviction::Never,
         Some(policy) => Eviction::Policy(policy.into()),

@@ -6,25 +6,45 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
-use redis::{
-    AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, ServerError, Value,
-    aio::MultiplexedConnection,
-};
+use redis::{FromRedisValue, ServerError, Value};
 use rustls::ClientConfig;
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout_at},
 };
-use tokio_util::task::AbortOnDropHandle;
 
-use super::confirm::{Confirmer, Write};
-use crate::{net::Address, store::Error};
+use super::{
+    confirm::{Confirmer, Write},
+    link::{Failure, Link},
+    wire::Batch,
+};
+use crate::{net::Address, secret::Secret, store::Error};
 
 /// How to log in to any server of one kind.
 pub struct Login {
-    pub info: RedisConnectionInfo,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    pub database: i64,
     pub tls: Option<Arc<ClientConfig>>,
     pub timeout: Duration,
+}
+
+impl Login {
+    /// What a new connection must say first, if anything.
+    fn greeting(&self) -> Batch {
+        let mut batch = Batch::default();
+        match (&self.username, self.password.as_ref().map(|secret| secret.reveal().as_bytes())) {
+            (Some(username), Some(password)) => {
+                batch.push(&[b"AUTH", username.as_bytes(), password])
+            }
+            (None, Some(password)) => batch.push(&[b"AUTH", password]),
+            (_, None) => {}
+        }
+        if self.database != 0 {
+            batch.push(&[b"SELECT", self.database.to_string().as_bytes()]);
+        }
+        batch
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +52,15 @@ pub enum Route {
     Direct,
     /// To a node that is still importing the key's slot.
     Asking,
+}
+
+impl Route {
+    /// Adds what must come before each command on this route.
+    pub fn announce(self, batch: &mut Batch) {
+        if self == Self::Asking {
+            batch.push(&[b"ASKING"]);
+        }
+    }
 }
 
 pub struct Node {
@@ -47,11 +76,6 @@ pub struct Node {
     for_urgent: OnceLock<Box<Node>>,
 }
 
-struct Link {
-    connection: MultiplexedConnection,
-    driver: AbortOnDropHandle<()>,
-}
-
 impl Node {
     pub fn new(address: Address, login: Arc<Login>) -> Self {
         let (link, dial, confirmer, for_large, for_urgent) = Default::default();
@@ -62,79 +86,52 @@ impl Node {
         Self::new(self.address.clone(), self.login.clone())
     }
 
-    /// Waits for `limit` at most for its turn, and for `limit` again for the reply.
-    pub async fn send_large(
-        &self,
-        command: &Cmd,
-        route: Route,
-        limit: Duration,
-    ) -> Result<Value, Error> {
+    /// Waits for `limit` at most for its turn, and for `limit` again for the replies.
+    pub async fn send_large(&self, batch: &Batch, limit: Duration) -> Result<Vec<Value>, Error> {
         let turn = self.for_large.get_or_init(|| Box::new(Mutex::new(self.twin()))).lock();
         let busy = |_| Error::NotApplied(self.says("is busy with other large values"));
         let twin = timeout_at(Instant::now() + limit, turn).await.map_err(busy)?;
-        twin.send_as_twin(command, route, Instant::now() + limit).await
+        twin.send_as_twin(batch, Instant::now() + limit).await
     }
 
-    pub async fn send_urgent(
-        &self,
-        command: &Cmd,
-        route: Route,
-        deadline: Instant,
-    ) -> Result<Value, Error> {
-        self.for_urgent
-            .get_or_init(|| Box::new(self.twin()))
-            .send_as_twin(command, route, deadline)
-            .await
+    pub async fn send_urgent(&self, batch: &Batch, deadline: Instant) -> Result<Vec<Value>, Error> {
+        self.for_urgent.get_or_init(|| Box::new(self.twin())).send_as_twin(batch, deadline).await
     }
 
     /// A twin must itself let go of a server that is no longer the primary.
-    async fn send_as_twin(
-        &self,
-        command: &Cmd,
-        route: Route,
-        deadline: Instant,
-    ) -> Result<Value, Error> {
-        match self.send(command, route, deadline).await? {
-            Value::ServerError(refusal) if is_outdated(&refusal) => Err(self.refused(&refusal)),
-            reply => Ok(reply),
+    async fn send_as_twin(&self, batch: &Batch, deadline: Instant) -> Result<Vec<Value>, Error> {
+        let replies = self.send(batch, deadline).await?;
+        match replies.last() {
+            Some(Value::ServerError(refusal)) if is_outdated(refusal) => Err(self.refused(refusal)),
+            _ => Ok(replies),
         }
     }
 
     /// An error from the server comes back as a value.
-    pub async fn send(
-        &self,
-        command: &Cmd,
-        route: Route,
-        deadline: Instant,
-    ) -> Result<Value, Error> {
-        if route == Route::Asking {
-            let mut pipeline = redis::pipe();
-            pipeline.cmd("ASKING").add_command(command.clone());
-            let replies = Box::pin(self.send_all(&pipeline, deadline)).await?;
-            return Ok(replies.into_iter().last().unwrap_or(Value::Nil));
-        }
-        let link = self.link(deadline).await?;
-        let mut connection = link.connection.clone();
-        self.outcome(&link, timeout_at(deadline, connection.send_packed_command(command)).await)
-    }
-
-    pub async fn send_all(
-        &self,
-        pipeline: &Pipeline,
-        deadline: Instant,
-    ) -> Result<Vec<Value>, Error> {
-        let link = self.link(deadline).await?;
-        let mut connection = link.connection.clone();
-        let replies = connection.send_packed_commands(pipeline, 0, pipeline.len());
-        self.outcome(&link, timeout_at(deadline, replies).await)
+    pub async fn send(&self, batch: &Batch, deadline: Instant) -> Result<Vec<Value>, Error> {
+        let link = match self.live_link() {
+            Some(link) => link,
+            None => Box::pin(self.new_link(deadline)).await?,
+        };
+        link.send(batch, deadline).await.map_err(|failure| {
+            self.link.compare_and_swap(&link, None);
+            let cause = self.says(&failure.to_string());
+            match failure {
+                Failure::Unsent => Error::NotApplied(cause),
+                Failure::Broken(_) | Failure::Silent => Error::InDoubt(cause),
+            }
+        })
     }
 
     /// Sends a command that is about no single key.
-    pub async fn query<T: FromRedisValue>(&self, command: Cmd) -> Result<T, Error> {
-        match self.send(&command, Route::Direct, Instant::now() + self.login.timeout).await? {
-            Value::ServerError(refusal) => Err(self.refused(&refusal)),
-            value => T::from_redis_value(value)
-                .map_err(|_| Error::NotApplied(self.says("gave an unexpected reply"))),
+    pub async fn query<T: FromRedisValue>(&self, words: &[&str]) -> Result<T, Error> {
+        let mut batch = Batch::default();
+        batch.push(&words.iter().map(|word| word.as_bytes()).collect::<Vec<_>>());
+        match self.send(&batch, Instant::now() + self.login.timeout).await?.pop() {
+            Some(Value::ServerError(refusal)) => Err(self.refused(&refusal)),
+            value => value
+                .and_then(|value| T::from_redis_value(value).ok())
+                .ok_or_else(|| Error::NotApplied(self.says("gave an unexpected reply"))),
         }
     }
 
@@ -146,7 +143,6 @@ impl Node {
         deadline: Instant,
     ) -> Result<(), Error> {
         // WAIT blocks its connection, so it gets one of its own.
-
         let confirmer = self
             .confirmer
             .get_or_init(|| Confirmer::start(self.twin(), replicas, self.login.timeout));
@@ -164,10 +160,7 @@ impl Node {
             "MOVED" => "; for a cluster, start the URL with redis+cluster://",
             _ => "",
         };
-        // An unknown command is echoed with its arguments, which may hold a response.
-        let details = refusal.details().unwrap_or_default().split(", with args").next();
-        let (code, details) = (refusal.code(), details.unwrap_or_default());
-        Error::NotApplied(self.says(&format!("refused: {code} {details}{advice}")))
+        Error::NotApplied(self.says(&format!("refused: {}{advice}", explain(refusal))))
     }
 
     /// A server that this one names. An empty host stands for its own.
@@ -182,33 +175,15 @@ impl Node {
         format!("Redis at {} {what}", self.address)
     }
 
-    /// A connection that is silent for too long is as dead as one that broke.
-    fn outcome<T, E>(
-        &self,
-        link: &Arc<Link>,
-        sent: Result<redis::RedisResult<T>, E>,
-    ) -> Result<T, Error> {
-        let what = match sent {
-            Ok(Ok(reply)) => return Ok(reply),
-            Ok(Err(error)) => format!("broke the connection: {error}"),
-            Err(_) => "did not answer in time".into(),
-        };
-        self.link.compare_and_swap(link, None);
-        Err(Error::InDoubt(self.says(&what)))
-    }
-
-    async fn link(&self, deadline: Instant) -> Result<Arc<Link>, Error> {
-        if let Some(link) = self.live_link() {
-            return Ok(link);
-        }
-        let dialled = Box::pin(timeout_at(deadline, self.redial())).await;
+    async fn new_link(&self, deadline: Instant) -> Result<Arc<Link>, Error> {
+        let dialled = timeout_at(deadline, self.redial()).await;
         let dialled = dialled.unwrap_or_else(|_| Err("no answer in time".into()));
         dialled
             .map_err(|cause| Error::NotApplied(self.says(&format!("cannot be reached: {cause}"))))
     }
 
     fn live_link(&self) -> Option<Arc<Link>> {
-        self.link.load_full().filter(|link| !link.driver.is_finished())
+        self.link.load_full().filter(|link| !link.has_failed())
     }
 
     /// One dial at a time. Those who waited for it share its outcome.
@@ -228,15 +203,24 @@ impl Node {
 
     async fn connect(&self) -> Result<Arc<Link>, String> {
         let stream = self.address.connect(self.login.tls.as_ref()).await;
-        let stream = stream.map_err(|error| error.to_string())?.io;
-        let config = AsyncConnectionConfig::new()
-            .set_response_timeout(None)
-            .set_connection_timeout(None)
-            .set_pipeline_buffer_size(4096);
-        let connected = MultiplexedConnection::new_with_config(&self.login.info, stream, config);
-        let (connection, driver) = connected.await.map_err(|error| error.to_string())?;
-        Ok(Arc::new(Link { connection, driver: AbortOnDropHandle::new(tokio::spawn(driver)) }))
+        let link = Link::new(stream.map_err(|error| error.to_string())?.io);
+        let greeting = self.login.greeting();
+        if greeting.commands() > 0 {
+            let replies = link.send(&greeting, Instant::now() + self.login.timeout).await;
+            for reply in replies.map_err(|failure| format!("it {failure}"))? {
+                if let Value::ServerError(refusal) = reply {
+                    return Err(format!("it refused the login: {}", explain(&refusal)));
+                }
+            }
+        }
+        Ok(Arc::new(link))
     }
+}
+
+/// An unknown command is echoed with its arguments, which may hold a response or a password.
+fn explain(refusal: &ServerError) -> String {
+    let details = refusal.details().unwrap_or_default().split(", with args").next();
+    format!("{} {}", refusal.code(), details.unwrap_or_default())
 }
 
 /// Whether to dial again: the same name may lead to the new primary by now.

@@ -2,8 +2,9 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use redis::{Cmd, Value};
+use redis::Value;
 
+use super::{node::Route, wire::Batch};
 use crate::{
     policy::transition::{Operation, Reply},
     store::{Error, codec},
@@ -23,12 +24,12 @@ macro_rules! script {
     };
 }
 
-static CLAIM: LazyLock<Script> = script!("", "fetch", "claim_usual", "record", "claim");
-static READ: LazyLock<Script> = script!("", "fetch", "record", "read");
+static CLAIM: LazyLock<Script> = script!("", "record", "claim");
+static READ: LazyLock<Script> = script!("", "record", "read");
 // A full Redis must still let a call that is under way finish.
 static COMPLETE: LazyLock<Script> =
-    script!("#!lua flags=allow-oom\n", "fetch", "complete_usual", "record", "complete");
-static CHANGE: LazyLock<Script> = script!("#!lua flags=allow-oom\n", "fetch", "record", "change");
+    script!("#!lua flags=allow-oom\n", "complete_usual", "record", "complete");
+static CHANGE: LazyLock<Script> = script!("#!lua flags=allow-oom\n", "record", "change");
 
 #[derive(Clone, Copy)]
 pub enum Call {
@@ -37,50 +38,40 @@ pub enum Call {
     WithSource,
 }
 
-pub fn command(operation: &Operation, key: &[u8], call: Call) -> Cmd {
-    let start = |script: &Script, content: usize| {
-        let mut command = Cmd::with_capacity(8, 256 + content);
-        match call {
-            Call::ByDigest => command.arg("EVALSHA").arg(&script.digest),
-            Call::WithSource => command.arg("EVAL").arg(script.source),
+/// The script's reply is the batch's last.
+pub fn commands(operation: &Operation, key: &[u8], call: Call, route: Route) -> Batch {
+    let run = |script: &Script, arguments: &[&[u8]]| {
+        let (verb, script): (&[u8], _) = match call {
+            Call::ByDigest => (b"EVALSHA", script.digest.as_str()),
+            Call::WithSource => (b"EVAL", script.source),
         };
-        command.arg("1").arg(key);
-        command
+        let mut batch = Batch::with_room(arguments.iter().map(|word| word.len()).sum());
+        route.announce(&mut batch);
+        batch.push(&[&[verb, script.as_bytes(), b"1", key], arguments].concat());
+        batch
     };
-    let change = |name: &str, token: &[u8]| {
-        let mut command = start(&CHANGE, 0);
-        command.arg(name).arg(token);
-        command
-    };
-    let mut command;
     match operation {
         Operation::Claim { record, takeover } => {
-            command = start(&CLAIM, record.content.len());
-            command.arg(codec::encode(record)).arg(millis(record.ttl)).arg(takeover.map(millis));
+            let takeover = takeover.map(millis).unwrap_or_default();
+            run(&CLAIM, &[&codec::encode(record), &millis(record.ttl), &takeover])
         }
         Operation::Complete(result) => {
-            command = start(&COMPLETE, result.content.len());
-            command.arg(codec::encode(result)).arg(millis(result.ttl));
+            run(&COMPLETE, &[&codec::encode(result), &millis(result.ttl)])
         }
-        Operation::Read(limit) => {
-            command = start(&READ, 0);
-            command.arg(limit);
+        Operation::Read(limit) => run(&READ, &[limit.to_string().as_bytes()]),
+        Operation::Renew { token, lease } => run(&CHANGE, &[b"renew", &token.0, &millis(*lease)]),
+        Operation::Release(token) => run(&CHANGE, &[b"release", &token.0]),
+        Operation::Withdraw(token) => run(&CHANGE, &[b"withdraw", &token.0]),
+        Operation::Abandon(token) => run(&CHANGE, &[b"abandon", &token.0]),
+        Operation::Discard => run(&CHANGE, &[b"discard"]),
+        Operation::Overrule { token, state, result: None } => {
+            run(&CHANGE, &[b"overrule", &token.0, state.name().as_bytes()])
         }
-        Operation::Renew { token, lease } => {
-            command = change("renew", &token.0);
-            command.arg(millis(*lease));
-        }
-        Operation::Release(token) => command = change("release", &token.0),
-        Operation::Withdraw(token) => command = change("withdraw", &token.0),
-        Operation::Abandon(token) => command = change("abandon", &token.0),
-        Operation::Discard => command = change("discard", b""),
-        Operation::Overrule { token, state, result } => {
-            command = change("overrule", &token.0);
-            command.arg(state.name());
-            command.arg(result.as_ref().map(|result| (codec::encode(result), millis(result.ttl))));
+        Operation::Overrule { token, state, result: Some(result) } => {
+            let (value, ttl) = (codec::encode(result), millis(result.ttl));
+            run(&CHANGE, &[b"overrule", &token.0, state.name().as_bytes(), &value, &ttl])
         }
     }
-    command
 }
 
 pub fn reply(value: Value) -> Result<Reply, Error> {
@@ -114,6 +105,6 @@ pub fn signature(operation: &Operation, reply: &Reply) -> Option<[u8; 37]> {
     }
 }
 
-fn millis(duration: Duration) -> u64 {
-    duration.as_millis() as u64
+fn millis(duration: Duration) -> Vec<u8> {
+    itoa::Buffer::new().format(duration.as_millis() as u64).into()
 }

@@ -6,7 +6,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use redis::{RedisConnectionInfo, Value};
+use redis::Value;
 use tokio::sync::Notify;
 
 use super::{
@@ -40,23 +40,16 @@ pub struct Topology {
 impl Topology {
     pub fn new(settings: &Settings, timeout: Duration) -> Self {
         let url = &settings.url;
-        let login = |username: Option<&str>, password: Option<&Secret>, database| {
-            let mut info = RedisConnectionInfo::default().set_db(database).set_skip_set_lib_name();
-            if let Some(username) = username {
-                info = info.set_username(username);
-            }
-            if let Some(password) = password {
-                info = info.set_password(password.reveal());
-            }
-            Arc::new(Login { info, tls: settings.tls.clone(), timeout })
+        let login = |username: Option<String>, password: Option<Secret>, database| {
+            Arc::new(Login { username, password, database, tls: settings.tls.clone(), timeout })
         };
-        let sentinel_login = login(None, settings.sentinel_password.as_ref(), 0);
+        let sentinel_login = login(None, settings.sentinel_password.clone(), 0);
         let sentinels = url.addresses.iter().filter(|_| matches!(url.kind, Kind::Sentinel(_)));
         let topology = Self {
             kind: url.kind.clone(),
             seeds: url.addresses.clone(),
             sentinels: sentinels.map(|at| Node::new(at.clone(), sentinel_login.clone())).collect(),
-            login: login(url.username.as_deref(), url.password.as_ref(), url.database),
+            login: login(url.username.clone(), url.password.clone(), url.database),
             shards: ArcSwap::default(),
             nodes: Mutex::default(),
             informants: Mutex::new(url.addresses.clone()),
@@ -128,11 +121,11 @@ impl Topology {
     /// Believes the sentinel with the newest configuration: one that was cut off may lag.
     async fn ask_sentinels(&self, name: &str) -> Result<Address, Error> {
         let ask = async |sentinel: &Node| {
-            let question = |what| redis::cmd("SENTINEL").arg(what).arg(name).take();
-            let facts: HashMap<String, String> = sentinel.query(question("MASTER")).await?;
+            let facts: HashMap<String, String> =
+                sentinel.query(&["SENTINEL", "MASTER", name]).await?;
             let epoch = facts.get("config-epoch").and_then(|epoch| epoch.parse::<u64>().ok());
             let (host, port): (String, u16) =
-                sentinel.query(question("GET-MASTER-ADDR-BY-NAME")).await?;
+                sentinel.query(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", name]).await?;
             Ok((epoch, sentinel.neighbour(&host, port)))
         };
         let mut asks = Vec::new();
@@ -151,7 +144,7 @@ impl Topology {
         let informants = self.informants.lock().clone();
         for (position, address) in informants.iter().enumerate() {
             let node = self.node(address.clone());
-            match node.query::<Vec<Value>>(redis::cmd("CLUSTER").arg("SLOTS").take()).await {
+            match node.query::<Vec<Value>>(&["CLUSTER", "SLOTS"]).await {
                 Ok(entries) if !entries.is_empty() => {
                     let entries: Vec<_> = entries.iter().filter_map(|e| slots(&node, e)).collect();
                     let members = entries.iter().flat_map(|(.., members)| members);

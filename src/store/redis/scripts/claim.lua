@@ -1,5 +1,5 @@
 -- ARGV: the new value, its time to live, and how long a call must have been lost to be taken over
--- (absent for never). Returns the attempt that was won, or the record that is in the way.
+-- (empty for never). Returns the attempt that was won, or the record that is in the way.
 -- It has no shebang, so a full Redis refuses only the write, and replays go on.
 
 local new = ARGV[1]

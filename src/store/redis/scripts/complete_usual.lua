@@ -1,6 +1,6 @@
--- The owner of a live claim, answered before anything is parsed. complete.lua would say the same.
+-- The owner of a live claim, answered from one short read. complete.lua would say the same.
 
-if #value >= 49 and value:sub(1, 37) == '\1live' .. ARGV[1]:sub(6, 37) then
-  redis.call('SET', key, ARGV[1], 'PX', ARGV[2])
+if redis.pcall('GETRANGE', KEYS[1], '0', '36') == '\1live' .. string.sub(ARGV[1], 6, 37) then
+  redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
   return 0
 end

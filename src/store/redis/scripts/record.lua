@@ -1,7 +1,12 @@
--- Makes a record of what fetch.lua read. The layout is described in codec.rs, and the scripts that
--- follow mirror transition.rs. Each touches one key and writes at most once, as its last step.
+-- Reads the record. The layout is described in codec.rs, and the scripts that follow mirror
+-- transition.rs. Each touches one key and writes at most once, as its last step.
 
-local APPLIED, REFUSED, UNREADABLE, HEADER = 0, -1, -2, 47
+local APPLIED, REFUSED, UNREADABLE, HEADER, FIRST_READ = 0, -1, -2, 47, 32768
+
+-- `value` is empty if there is none, and a table if the key holds another type.
+local key = KEYS[1]
+local value, ttl = '', redis.call('PTTL', key)
+if ttl ~= -2 then value = redis.pcall('GETRANGE', key, 0, FIRST_READ - 1) end
 
 -- Nothing if there is no record, false if it cannot be read, and its fields otherwise.
 local function parse()

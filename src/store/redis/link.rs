@@ -1,0 +1,192 @@
+//! One pipelined connection. What is asked during a turn of the event loop leaves in one write, and
+//! one timer watches over all of it.
+
+use std::{collections::VecDeque, convert::Infallible, io, mem, sync::Arc};
+
+use parking_lot::Mutex;
+use redis::Value;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::{Notify, oneshot},
+    time::{Instant, timeout_at},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::wire::{self, Batch};
+use crate::net::Io;
+
+/// The room that each read is given.
+const READ: usize = 32 << 10;
+/// What a buffer keeps of the room that a large value or a burst needed.
+const KEEP: usize = 256 << 10;
+
+/// Why a batch has no replies.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("closed the connection")]
+    Unsent,
+    #[error("broke the connection: {0}")]
+    Broken(String),
+    #[error("did not answer in time")]
+    Silent,
+}
+
+/// Dropping it closes the connection.
+pub struct Link {
+    shared: Arc<Shared>,
+    _driver: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    filled: Notify,
+    alarm_set: Notify,
+}
+
+#[derive(Default)]
+struct Queue {
+    unwritten: Vec<u8>,
+    /// In the order of their commands, which is the order of the replies.
+    waiters: VecDeque<Waiter>,
+    /// No deadline is earlier than this. Replies leave it alone, so it is seldom set.
+    alarm: Option<Instant>,
+    /// The connection broke, or was silent for too long. It takes no more commands.
+    failed: bool,
+}
+
+struct Waiter {
+    expected: usize,
+    replies: Vec<Value>,
+    deadline: Instant,
+    /// `None` past the deadline. The waiter keeps its place, as its replies may still come.
+    caller: Option<oneshot::Sender<Result<Vec<Value>, Failure>>>,
+}
+
+impl Link {
+    pub fn new(io: Box<dyn Io>) -> Self {
+        let shared = Arc::<Shared>::default();
+        let driver = tokio::spawn(shared.clone().drive(io));
+        Self { shared, _driver: AbortOnDropHandle::new(driver) }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.shared.queue.lock().failed
+    }
+
+    /// One reply for each command. An error from the server is a reply too.
+    pub async fn send(&self, batch: &Batch, deadline: Instant) -> Result<Vec<Value>, Failure> {
+        let (caller, answered) = oneshot::channel();
+        let (expected, caller) = (batch.commands(), Some(caller));
+        let waiter = Waiter { expected, replies: Vec::with_capacity(expected), deadline, caller };
+        self.shared.enqueue(batch, waiter)?;
+        answered.await.unwrap_or(Err(Failure::Silent))
+    }
+}
+
+impl Shared {
+    fn enqueue(&self, batch: &Batch, waiter: Waiter) -> Result<(), Failure> {
+        let mut queue = self.queue.lock();
+        if queue.failed {
+            return Err(Failure::Unsent);
+        }
+        if queue.unwritten.is_empty() {
+            self.filled.notify_one();
+        }
+        if queue.alarm.is_none_or(|alarm| waiter.deadline < alarm) {
+            queue.alarm = Some(waiter.deadline);
+            self.alarm_set.notify_one();
+        }
+        queue.unwritten.extend_from_slice(batch.bytes());
+        queue.waiters.push_back(waiter);
+        Ok(())
+    }
+
+    async fn drive(self: Arc<Self>, io: Box<dyn Io>) {
+        let (reader, writer) = tokio::io::split(io);
+        let Err(error) = tokio::select! {
+            biased;
+            ended = self.write(writer) => ended,
+            ended = self.read(reader) => ended,
+            never = self.watch() => match never {},
+        };
+        let mut queue = self.queue.lock();
+        queue.failed = true;
+        for caller in queue.waiters.drain(..).filter_map(|waiter| waiter.caller) {
+            _ = caller.send(Err(Failure::Broken(error.to_string())));
+        }
+    }
+
+    async fn write(&self, mut writer: impl AsyncWrite + Unpin) -> io::Result<Infallible> {
+        let mut bytes = Vec::new();
+        loop {
+            self.filled.notified().await;
+            mem::swap(&mut bytes, &mut self.queue.lock().unwritten);
+            writer.write_all(&bytes).await?;
+            writer.flush().await?;
+            bytes.clear();
+            bytes.shrink_to(KEEP);
+        }
+    }
+
+    async fn read(&self, mut reader: impl AsyncRead + Unpin) -> io::Result<Infallible> {
+        let mut bytes = Vec::new();
+        loop {
+            bytes.reserve(READ);
+            if reader.read_buf(&mut bytes).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            let used = self.queue.lock().hand_out(&bytes)?;
+            if used > 0 {
+                bytes.drain(..used);
+                bytes.shrink_to(KEEP);
+            }
+        }
+    }
+
+    async fn watch(&self) -> Infallible {
+        loop {
+            let Some(alarm) = self.queue.lock().alarm else {
+                self.alarm_set.notified().await;
+                continue;
+            };
+            if timeout_at(alarm, self.alarm_set.notified()).await.is_err() {
+                self.queue.lock().expire(Instant::now());
+            }
+        }
+    }
+}
+
+impl Queue {
+    /// Gives the whole replies in `bytes` to those who wait for them, and says how much that used.
+    fn hand_out(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut rest = bytes;
+        loop {
+            let reply;
+            (reply, rest) = match wire::value(rest) {
+                Ok(parsed) => parsed,
+                Err(wire::Error::Incomplete) => return Ok(bytes.len() - rest.len()),
+                Err(wire::Error::Malformed) => {
+                    return Err(io::Error::other("it does not speak the Redis protocol"));
+                }
+            };
+            let unasked = || io::Error::other("it sent a reply that nothing had asked for");
+            self.waiters.front_mut().ok_or_else(unasked)?.replies.push(reply);
+            if let Some(Waiter { replies, caller: Some(caller), .. }) =
+                self.waiters.pop_front_if(|waiter| waiter.replies.len() == waiter.expected)
+            {
+                _ = caller.send(Ok(replies));
+            }
+        }
+    }
+
+    /// Those with time left go on waiting: the server may only be slow.
+    fn expire(&mut self, now: Instant) {
+        for waiter in self.waiters.iter_mut().filter(|waiter| waiter.deadline <= now) {
+            self.failed = true;
+            waiter.caller = None;
+        }
+        let deadlines = self.waiters.iter().map(|waiter| waiter.deadline);
+        self.alarm = deadlines.filter(|deadline| *deadline > now).min();
+    }
+}

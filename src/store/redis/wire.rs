@@ -1,0 +1,93 @@
+//! The Redis protocol (RESP2): commands out, values in.
+
+use redis::Value;
+
+/// `CLUSTER SLOTS` nests four deep, and no other reply that we ask for nests as far.
+const MAX_DEPTH: usize = 8;
+
+/// Commands that travel in one write. Each gets one reply, in order.
+#[derive(Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    commands: usize,
+}
+
+impl Batch {
+    /// With room for a few short commands and `payload` more bytes.
+    pub fn with_room(payload: usize) -> Self {
+        Self { bytes: Vec::with_capacity(512 + payload), commands: 0 }
+    }
+
+    pub fn push(&mut self, words: &[&[u8]]) {
+        self.commands += 1;
+        self.header(b'*', words.len());
+        for word in words {
+            self.header(b'$', word.len());
+            self.bytes.extend_from_slice(word);
+            self.bytes.extend_from_slice(b"\r\n");
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn commands(&self) -> usize {
+        self.commands
+    }
+
+    fn header(&mut self, kind: u8, length: usize) {
+        self.bytes.push(kind);
+        self.bytes.extend(itoa::Buffer::new().format(length).bytes());
+        self.bytes.extend_from_slice(b"\r\n");
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// More bytes may make it a value.
+    Incomplete,
+    Malformed,
+}
+
+/// The value that `bytes` begin with, and what follows it.
+pub fn value(bytes: &[u8]) -> Result<(Value, &[u8]), Error> {
+    nested(bytes, MAX_DEPTH)
+}
+
+fn nested(bytes: &[u8], depth: usize) -> Result<(Value, &[u8]), Error> {
+    let end = bytes.iter().position(|byte| *byte == b'\n').ok_or(Error::Incomplete)?;
+    let (line, mut rest) = bytes.split_at(end + 1);
+    let [kind, text @ .., b'\r', b'\n'] = line else { return Err(Error::Malformed) };
+    let value = match (kind, text) {
+        (b'+', b"OK") => Value::Okay,
+        (b'+' | b'-', _) => redis::parse_redis_value(line).map_err(|_| Error::Malformed)?,
+        (b':', _) => Value::Int(number(text)?),
+        (b'$' | b'*', b"-1") => Value::Nil,
+        (b'$', _) => {
+            let content;
+            (content, rest) = rest.split_at_checked(number(text)?).ok_or(Error::Incomplete)?;
+            rest = match rest {
+                [b'\r', b'\n', rest @ ..] => rest,
+                [] | [b'\r'] => return Err(Error::Incomplete),
+                _ => return Err(Error::Malformed),
+            };
+            Value::BulkString(content.to_vec())
+        }
+        (b'*', _) if depth > 0 => {
+            let mut items = Vec::new();
+            for _ in 0..number::<usize>(text)? {
+                let item;
+                (item, rest) = nested(rest, depth - 1)?;
+                items.push(item);
+            }
+            Value::Array(items)
+        }
+        _ => return Err(Error::Malformed),
+    };
+    Ok((value, rest))
+}
+
+fn number<T: std::str::FromStr>(text: &[u8]) -> Result<T, Error> {
+    str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Error::Malformed)
+}
