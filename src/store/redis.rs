@@ -104,6 +104,9 @@ impl Redis {
         let mut reply = None;
         if let Operation::Claim { record, .. } = operation {
             let replies = trip.node.send(&shortcut::commands(record, key), trip.deadline).await?;
+            if let Some(Value::ServerError(refusal)) = replies.first() {
+                self.redirect(&mut trip, refusal);
+            }
             reply = shortcut::reply(operation, replies);
         }
         let reply = match reply {
@@ -126,10 +129,10 @@ impl Redis {
         operation: &Operation,
         trip: &mut Trip,
     ) -> Result<Reply, Error> {
-        let Trip { node, route, deadline } = trip;
         let mut call = Call::ByDigest;
         // Only what Redis has said that it did not run is ever sent again.
         for _ in 0..MAX_HOPS {
+            let Trip { node, route, deadline } = trip;
             let batch = script::commands(operation, key, call, *route);
             let mut replies = match backend::transfer_time(operation) {
                 None if matches!(operation, Operation::Renew { .. }) => {
@@ -146,17 +149,28 @@ impl Redis {
                 Value::ServerError(refusal) => refusal,
                 value => return script::reply(value),
             };
-            match (refusal.code(), redirection(node, &refusal)) {
-                ("NOSCRIPT", _) => call = Call::WithSource,
-                ("ASK", Some(to)) => (*node, *route) = (self.topology.node(to), Route::Asking),
-                ("MOVED", Some(to)) if self.topology.is_cluster() => {
-                    self.topology.suspect();
-                    (*node, *route) = (self.topology.node(to), Route::Direct);
-                }
-                _ => return Err(node.refused(&refusal)),
+            if refusal.code() == "NOSCRIPT" {
+                call = Call::WithSource;
+            } else if !self.redirect(trip, &refusal) {
+                return Err(trip.node.refused(&refusal));
             }
         }
         Err(Error::NotApplied("Redis redirected the operation too often".into()))
+    }
+
+    /// Follows `refusal` to another server, if it names one.
+    fn redirect(&self, trip: &mut Trip, refusal: &redis::ServerError) -> bool {
+        let Some(to) = redirection(&trip.node, refusal) else { return false };
+        trip.route = match refusal.code() {
+            "ASK" => Route::Asking,
+            "MOVED" if self.topology.is_cluster() => {
+                self.topology.suspect();
+                Route::Direct
+            }
+            _ => return false,
+        };
+        trip.node = self.topology.node(to);
+        true
     }
 
     /// The cursor is the position of a primary, a dot, and that primary's own cursor.

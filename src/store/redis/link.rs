@@ -1,5 +1,5 @@
-//! One pipelined connection. What is asked during a turn of the event loop leaves in one write, and
-//! one timer watches over all of it.
+//! One pipelined connection. Whatever has queued up leaves in one write, and one timer watches over
+//! all of it.
 
 use std::{collections::VecDeque, convert::Infallible, io, mem, sync::Arc};
 
@@ -8,6 +8,7 @@ use redis::Value;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::{Notify, oneshot},
+    task::coop::unconstrained,
     time::{Instant, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -23,8 +24,9 @@ const KEEP: usize = 256 << 10;
 /// Why a batch has no replies.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("closed the connection")]
-    Unsent,
+    /// The link had failed before.
+    #[error("broke the connection: {0}")]
+    Unsent(String),
     #[error("broke the connection: {0}")]
     Broken(String),
     #[error("did not answer in time")]
@@ -51,8 +53,8 @@ struct Queue {
     waiters: VecDeque<Waiter>,
     /// No deadline is earlier than this. Replies leave it alone, so it is seldom set.
     alarm: Option<Instant>,
-    /// The connection broke, or was silent for too long. It takes no more commands.
-    failed: bool,
+    /// Why the connection takes no more commands: it broke, or was silent for too long.
+    failure: Option<String>,
 }
 
 struct Waiter {
@@ -66,12 +68,12 @@ struct Waiter {
 impl Link {
     pub fn new(io: Box<dyn Io>) -> Self {
         let shared = Arc::<Shared>::default();
-        let driver = tokio::spawn(shared.clone().drive(io));
+        let driver = tokio::spawn(Driver(shared.clone()).run(io));
         Self { shared, _driver: AbortOnDropHandle::new(driver) }
     }
 
     pub fn has_failed(&self) -> bool {
-        self.shared.queue.lock().failed
+        self.shared.queue.lock().failure.is_some()
     }
 
     /// One reply for each command. An error from the server is a reply too.
@@ -87,8 +89,8 @@ impl Link {
 impl Shared {
     fn enqueue(&self, batch: &Batch, waiter: Waiter) -> Result<(), Failure> {
         let mut queue = self.queue.lock();
-        if queue.failed {
-            return Err(Failure::Unsent);
+        if let Some(cause) = &queue.failure {
+            return Err(Failure::Unsent(cause.clone()));
         }
         if queue.unwritten.is_empty() {
             self.filled.notify_one();
@@ -101,27 +103,34 @@ impl Shared {
         queue.waiters.push_back(waiter);
         Ok(())
     }
+}
 
-    async fn drive(self: Arc<Self>, io: Box<dyn Io>) {
+/// The task that owns the socket. However it ends, nobody is left waiting.
+struct Driver(Arc<Shared>);
+
+impl Driver {
+    async fn run(self, io: Box<dyn Io>) {
         let (reader, writer) = tokio::io::split(io);
         let Err(error) = tokio::select! {
             biased;
             ended = self.write(writer) => ended,
             ended = self.read(reader) => ended,
-            never = self.watch() => match never {},
+            // A flood of replies must not use up the timer's turn.
+            never = unconstrained(self.watch()) => match never {},
         };
-        let mut queue = self.queue.lock();
-        queue.failed = true;
-        for caller in queue.waiters.drain(..).filter_map(|waiter| waiter.caller) {
-            _ = caller.send(Err(Failure::Broken(error.to_string())));
-        }
+        let mut queue = self.0.queue.lock();
+        // A server that turns a client away says why, once, and hangs up.
+        queue.failure = Some(match queue.waiters.front().and_then(|first| first.replies.last()) {
+            Some(Value::ServerError(refusal)) => wire::explain(refusal),
+            _ => error.to_string(),
+        });
     }
 
     async fn write(&self, mut writer: impl AsyncWrite + Unpin) -> io::Result<Infallible> {
         let mut bytes = Vec::new();
         loop {
-            self.filled.notified().await;
-            mem::swap(&mut bytes, &mut self.queue.lock().unwritten);
+            self.0.filled.notified().await;
+            mem::swap(&mut bytes, &mut self.0.queue.lock().unwritten);
             writer.write_all(&bytes).await?;
             writer.flush().await?;
             bytes.clear();
@@ -136,7 +145,7 @@ impl Shared {
             if reader.read_buf(&mut bytes).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            let used = self.queue.lock().hand_out(&bytes)?;
+            let used = self.0.queue.lock().hand_out(&bytes)?;
             if used > 0 {
                 bytes.drain(..used);
                 bytes.shrink_to(KEEP);
@@ -146,13 +155,23 @@ impl Shared {
 
     async fn watch(&self) -> Infallible {
         loop {
-            let Some(alarm) = self.queue.lock().alarm else {
-                self.alarm_set.notified().await;
+            let Some(alarm) = self.0.queue.lock().alarm else {
+                self.0.alarm_set.notified().await;
                 continue;
             };
-            if timeout_at(alarm, self.alarm_set.notified()).await.is_err() {
-                self.queue.lock().expire(Instant::now());
+            if timeout_at(alarm, self.0.alarm_set.notified()).await.is_err() {
+                self.0.queue.lock().expire(Instant::now());
             }
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let Queue { failure, waiters, .. } = &mut *self.0.queue.lock();
+        let cause = failure.get_or_insert_with(|| "its task ended".into());
+        for caller in waiters.drain(..).filter_map(|waiter| waiter.caller) {
+            _ = caller.send(Err(Failure::Broken(cause.clone())));
         }
     }
 }
@@ -170,8 +189,13 @@ impl Queue {
                     return Err(io::Error::other("it does not speak the Redis protocol"));
                 }
             };
-            let unasked = || io::Error::other("it sent a reply that nothing had asked for");
-            self.waiters.front_mut().ok_or_else(unasked)?.replies.push(reply);
+            match (self.waiters.front_mut(), reply) {
+                (Some(waiter), reply) => waiter.replies.push(reply),
+                (None, Value::ServerError(refusal)) => {
+                    return Err(io::Error::other(wire::explain(&refusal)));
+                }
+                (None, _) => return Err(io::Error::other("it sent a reply unasked")),
+            }
             if let Some(Waiter { replies, caller: Some(caller), .. }) =
                 self.waiters.pop_front_if(|waiter| waiter.replies.len() == waiter.expected)
             {
@@ -183,7 +207,7 @@ impl Queue {
     /// Those with time left go on waiting: the server may only be slow.
     fn expire(&mut self, now: Instant) {
         for waiter in self.waiters.iter_mut().filter(|waiter| waiter.deadline <= now) {
-            self.failed = true;
+            self.failure.get_or_insert_with(|| "no answer in time".into());
             waiter.caller = None;
         }
         let deadlines = self.waiters.iter().map(|waiter| waiter.deadline);

@@ -16,7 +16,7 @@ use tokio::{
 use super::{
     confirm::{Confirmer, Write},
     link::{Failure, Link},
-    wire::Batch,
+    wire::{Batch, explain},
 };
 use crate::{net::Address, secret::Secret, store::Error};
 
@@ -117,7 +117,7 @@ impl Node {
             self.link.compare_and_swap(&link, None);
             let cause = self.says(&failure.to_string());
             match failure {
-                Failure::Unsent => Error::NotApplied(cause),
+                Failure::Unsent(_) => Error::NotApplied(cause),
                 Failure::Broken(_) | Failure::Silent => Error::InDoubt(cause),
             }
         })
@@ -215,12 +215,6 @@ impl Node {
         }
         Ok(Arc::new(link))
     }
-}
-
-/// An unknown command is echoed with its arguments, which may hold a response or a password.
-fn explain(refusal: &ServerError) -> String {
-    let details = refusal.details().unwrap_or_default().split(", with args").next();
-    format!("{} {}", refusal.code(), details.unwrap_or_default())
 }
 
 /// Whether to dial again: the same name may lead to the new primary by now.

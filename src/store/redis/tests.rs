@@ -63,7 +63,7 @@ async fn a_late_reply_goes_to_nobody_else() {
     assert_eq!(before.unwrap(), [BulkString(b"before".into())]);
     assert!(matches!(late, Err(Failure::Silent)));
     assert_eq!(after.unwrap(), [BulkString(b"after".into())]);
-    assert!(matches!(send(&link, &[b"PING"], LONG).await, Err(Failure::Unsent)));
+    assert!(matches!(send(&link, &[b"PING"], LONG).await, Err(Failure::Unsent(_))));
 }
 
 #[tokio::test]
@@ -79,6 +79,19 @@ async fn a_server_that_is_not_redis_or_that_hangs_up_breaks_the_link() {
         assert!(matches!(&sent, Err(Failure::Broken(why)) if why.contains(complaint)), "{sent:?}");
         assert!(link.has_failed());
     }
+}
+
+#[tokio::test]
+async fn a_server_that_turns_the_link_away_is_quoted() {
+    let redis = server::Redis::start(&[]);
+    let only = link_to(redis.port).await;
+    send(&only, &[b"CONFIG", b"SET", b"maxclients", b"1"], LONG).await.unwrap();
+    let mut batch = Batch::default();
+    batch.push(&[b"PING"]);
+    batch.push(&[b"PING"]);
+    let surplus = link_to(redis.port).await;
+    let failure = surplus.send(&batch, Instant::now() + LONG).await.unwrap_err();
+    assert!(failure.to_string().contains("max number of clients"), "{failure}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The Redis protocol (RESP2): commands out, values in.
 
-use redis::Value;
+use redis::{ServerError, Value};
 
 /// `CLUSTER SLOTS` nests four deep, and no other reply that we ask for nests as far.
 const MAX_DEPTH: usize = 8;
@@ -90,4 +90,10 @@ fn nested(bytes: &[u8], depth: usize) -> Result<(Value, &[u8]), Error> {
 
 fn number<T: std::str::FromStr>(text: &[u8]) -> Result<T, Error> {
     str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Error::Malformed)
+}
+
+/// An unknown command is echoed with its arguments, which may hold a response or a password.
+pub fn explain(refusal: &ServerError) -> String {
+    let details = refusal.details().unwrap_or_default().split(", with args").next();
+    format!("{} {}", refusal.code(), details.unwrap_or_default())
 }
