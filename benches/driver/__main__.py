@@ -6,8 +6,9 @@ import signal
 import sys
 from argparse import Namespace
 
-from . import arguments, chart, growth, slow_calls, sustained
+from . import arguments, chart, slow_calls, sustained
 from .compare import Comparison
+from .growth import Growth
 from .machine import BenchError, Machine
 from .output import paragraph, progress
 from .report import print_report
@@ -49,11 +50,12 @@ def _compare(machine: Machine, args: Namespace) -> None:
 
 def _growth(machine: Machine, args: Namespace) -> None:
     paragraph(f"{machine.describe()} The store is Redis unless a table names another.")
+    growth = Growth(machine, args.rounds, args.seconds)
     parts = {
-        "connections": lambda: growth.connections(machine, args.seconds),
-        "routes": lambda: growth.routes(machine, args.seconds),
-        "body": lambda: growth.body(machine, args.seconds),
-        "records": lambda: growth.records(machine, args.seconds, args.records),
+        "connections": growth.connections,
+        "routes": growth.routes,
+        "body": growth.body,
+        "records": lambda: growth.records(args.records),
         "slow-calls": lambda: slow_calls.run(machine, args.calls),
     }
     for name in args.parts:

@@ -10,7 +10,7 @@ from .subjects import PROXIES, WORKLOADS, Subject, Workload
 ROOT = Path(__file__).resolve().parents[2]
 COMMANDS = {
     "compare": "onceward beside nginx, HAProxy and nginx with Lua (default; 4 minutes)",
-    "growth": "10× the connections, routes, body, records; slow calls (5 minutes)",
+    "growth": "10× the connections, routes, body, records; slow calls (9 minutes)",
     "soak": "memory under a long load; first requests run with a retention of 1 minute",
     "hold": "keep one subject under load and print its pid, for a profiler",
 }
@@ -51,7 +51,8 @@ def parse(argv: list[str]) -> Namespace:
 
     growth = commands["growth"]
     _subset(growth, "--parts", GROWTH_PARTS)
-    _number(growth, "--seconds", float, 3, "length of one measurement")
+    _number(growth, "--rounds", int, 5, "rounds to take medians over")
+    _number(growth, "--seconds", float, 1.5, "length of one measurement")
     _number(growth, "--records", int, 1_000_000, "most records stored", least=100)
     _number(growth, "--calls", int, 10_000, "slow calls in flight")
 

@@ -1,6 +1,8 @@
 """What a request costs with ten times the connections, routes, body or records."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from .machine import Machine
@@ -29,49 +31,86 @@ class _Point:
     sample: Sample
 
 
-def connections(machine: Machine, seconds: float) -> None:
-    counts = [CONNECTIONS * scale for scale in SCALES]
-    scenarios = {str(count): Scenario(connections=count) for count in counts}
-    _print("Connections", list(_sweep(machine, scenarios, seconds)))
+@dataclass(frozen=True)
+class Growth:
+    machine: Machine
+    rounds: int
+    seconds: float
 
+    def connections(self) -> None:
+        counts = [CONNECTIONS * scale for scale in SCALES]
+        scenarios = {str(count): Scenario(connections=count) for count in counts}
+        # nginx shows how much of the growth is the kernel's and the processor's.
+        for subject in (Subject.REDIS, Subject.NGINX):
+            self._sweep(f"Connections: {subject.label}", subject, scenarios)
 
-def routes(machine: Machine, seconds: float) -> None:
-    counts = [ROUTES * scale for scale in SCALES]
-    scenarios = {
-        str(n): Scenario(onceward_config=_route_config(n), route="charges")
-        for n in counts
-    }
-    _print(
-        "Routes, of which the last matches", list(_sweep(machine, scenarios, seconds))
-    )
+    def routes(self) -> None:
+        counts = [ROUTES * scale for scale in SCALES]
+        scenarios = {
+            str(n): Scenario(onceward_config=_route_config(n), route="charges")
+            for n in counts
+        }
+        self._sweep("Routes, of which the last matches", Subject.REDIS, scenarios)
 
+    def body(self) -> None:
+        scenarios = {
+            f"{REQUEST_BYTES * n} / {RESPONSE_BYTES * n}": Scenario(body_scale=n)
+            for n in SCALES
+        }
+        self._sweep("Request / response bytes", Subject.REDIS, scenarios)
 
-def body(machine: Machine, seconds: float) -> None:
-    scenarios = {
-        f"{REQUEST_BYTES * scale} / {RESPONSE_BYTES * scale}": Scenario(
-            body_scale=scale
-        )
-        for scale in SCALES
-    }
-    _print("Request / response bytes", list(_sweep(machine, scenarios, seconds)))
+    def records(self, most: int) -> None:
+        counts = {f"{count:,}": count for count in (most // 10, most)}
+        # First requests are bounded by count, or they would outgrow the size.
+        loads = {
+            Workload.REPLAY: Load(Workload.REPLAY, seconds=self.seconds),
+            Workload.NEW: Load(Workload.NEW, requests=most // 100),
+        }
+        for subject in ONCEWARD:
+            with self._deployed(subject, dict.fromkeys(counts, Scenario())) as sizes:
+                for size, traffic in sizes.items():
+                    progress(f"{subject.label}: filling to {size} records")
+                    traffic.fill(counts[size])
+                points = self._in_turns(sizes, list(loads), lambda _, w: loads[w])
+            _print(f"Stored records: {subject.label}", points)
 
+    def _sweep(
+        self, title: str, subject: Subject, scenarios: dict[str, Scenario]
+    ) -> None:
+        with self._deployed(subject, scenarios) as sizes:
+            points = self._in_turns(
+                sizes, subject.workloads, lambda t, w: t.warmed(w, self.seconds)
+            )
+        _print(title, points)
 
-def records(machine: Machine, seconds: float, most: int) -> None:
-    for subject in ONCEWARD:
-        points = []
-        with deploy(machine, subject, Scenario()) as deployment:
-            traffic = Traffic(deployment)
-            for count in (most // 10, most):
-                progress(f"{subject.label}: filling to {count:,} records")
-                traffic.fill(count)
-                # First requests are bounded by count, or they would outgrow the size.
-                for load in (
-                    Load(Workload.REPLAY, seconds=seconds),
-                    Load(Workload.NEW, requests=most // 20),
-                ):
-                    sample = traffic.measure(load)
-                    points.append(_Point(f"{count:,}", load.workload, sample))
-        _print(f"Stored records: {subject.label}", points)
+    @contextmanager
+    def _deployed(
+        self, subject: Subject, scenarios: dict[str, Scenario]
+    ) -> Iterator[dict[str, Traffic]]:
+        with ExitStack() as stack:
+            yield {
+                size: Traffic(stack.enter_context(deploy(self.machine, subject, each)))
+                for size, each in scenarios.items()
+            }
+
+    def _in_turns(
+        self,
+        sizes: dict[str, Traffic],
+        workloads: Sequence[Workload],
+        load: Callable[[Traffic, Workload], Load],
+    ) -> list[_Point]:
+        """The median rounds. The sizes take turns, so that drift favours neither."""
+        samples = defaultdict(list)
+        for workload in workloads:
+            for _ in range(self.rounds):
+                for size, traffic in sizes.items():
+                    sample = traffic.measure(load(traffic, workload))
+                    progress(f"{size}, {workload}: {sample.rate:,.0f}/s")
+                    samples[size, workload].append(sample)
+        return [
+            _Point(*key, sorted(each, key=lambda s: s.proxy_cpu_us)[len(each) // 2])
+            for key, each in samples.items()
+        ]
 
 
 def _route_config(count: int) -> str:
@@ -80,18 +119,6 @@ def _route_config(count: int) -> str:
         f'[[route]]\nname = "{name}"\npath = "/v1/accounts/{{id}}/{name}"\n'
         for name in names
     )
-
-
-def _sweep(
-    machine: Machine, scenarios: dict[str, Scenario], seconds: float
-) -> Iterator[_Point]:
-    for size, scenario in scenarios.items():
-        with deploy(machine, Subject.REDIS, scenario) as deployment:
-            traffic = Traffic(deployment)
-            for workload in WORKLOADS:
-                sample = traffic.measure(traffic.warmed(workload, seconds))
-                progress(f"{size}, {workload}: {sample.rate:,.0f}/s")
-                yield _Point(size, workload, sample)
 
 
 def _print(title: str, points: Sequence[_Point]) -> None:
