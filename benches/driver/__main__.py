@@ -5,6 +5,7 @@ import resource
 import signal
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 
 from . import arguments, chart, slow_calls, sustained
 from .compare import Comparison
@@ -51,7 +52,7 @@ def _compare(machine: Machine, args: Namespace) -> None:
 def _growth(machine: Machine, args: Namespace) -> None:
     paragraph(f"{machine.describe()} The store is Redis unless a table names another.")
     growth = Growth(machine, args.rounds, args.seconds)
-    parts = {
+    parts: dict[str, Callable[[], None]] = {
         "connections": growth.connections,
         "routes": growth.routes,
         "body": growth.body,
