@@ -250,3 +250,16 @@ async fn renewals_do_not_queue_behind_other_requests() {
     tokio::time::sleep(Duration::from_secs(3)).await;
     assert_eq!(b.keyed("k").send().await.gist(), "409 in-progress");
 }
+
+#[tokio::test]
+async fn a_claim_that_was_cut_short_is_not_overwritten_even_by_its_owner() {
+    let (upstream, redis, [proxy]) = replicas("").await;
+    let first = proxy.keyed("k").gated().spawn();
+    upstream.reached(1).await;
+    let name: String = redis.run(&["RANDOMKEY"]);
+    let damaged: Vec<u8> = redis.run(&["GETRANGE", &name, "0", "47"]);
+    redis.set(&name, &damaged);
+    upstream.open_gate();
+    assert_eq!(first.await.unwrap().unwrap().gist(), "201 execution 1");
+    assert_eq!(redis.run::<Vec<u8>>(&["GET", &name]), damaged);
+}

@@ -1,6 +1,7 @@
--- The owner of a live claim, known by the first 37 bytes alone.
+-- The owner of a live claim, answered from one short read: the header and the note's length.
 
-if redis.pcall('GETRANGE', KEYS[1], '0', '36') == '\1live' .. string.sub(ARGV[1], 6, 37) then
+local start = redis.pcall('GETRANGE', KEYS[1], '0', '48')
+if #start == 49 and start:sub(1, 37) == '\1live' .. ARGV[1]:sub(6, 37) then
   redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
   return 0
 end
