@@ -101,15 +101,7 @@ impl Redis {
             route: Route::Direct,
             deadline: Instant::now() + self.timeout,
         };
-        let mut reply = None;
-        if let Operation::Claim { record, .. } = operation {
-            let replies = trip.node.send(&shortcut::commands(record, key), trip.deadline).await?;
-            if let Some(Value::ServerError(refusal)) = replies.first() {
-                self.redirect(&mut trip, refusal);
-            }
-            reply = shortcut::reply(operation, replies);
-        }
-        let reply = match reply {
+        let reply = match self.try_shortcut(key, operation, &mut trip).await? {
             Some(reply) => reply,
             None => self.run_script(key, operation, &mut trip).await?,
         };
@@ -121,6 +113,21 @@ impl Redis {
             Box::pin(node.confirm(write, self.confirm_replicas, deadline)).await?;
         }
         Ok(reply)
+    }
+
+    /// `None` if it takes a script.
+    async fn try_shortcut(
+        &self,
+        key: &[u8],
+        operation: &Operation,
+        trip: &mut Trip,
+    ) -> Result<Option<Reply>, Error> {
+        let Operation::Claim { record, .. } = operation else { return Ok(None) };
+        let replies = trip.node.send(&shortcut::commands(record, key), trip.deadline).await?;
+        if let Some(Value::ServerError(refusal)) = replies.first() {
+            self.redirect(trip, refusal);
+        }
+        Ok(shortcut::reply(operation, replies))
     }
 
     async fn run_script(

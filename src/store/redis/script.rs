@@ -4,7 +4,10 @@ use std::{sync::LazyLock, time::Duration};
 
 use redis::Value;
 
-use super::{node::Route, wire::Batch};
+use super::{
+    node::Route,
+    wire::{Batch, millis},
+};
 use crate::{
     policy::transition::{Operation, Reply},
     store::{Error, codec},
@@ -103,8 +106,4 @@ pub fn signature(operation: &Operation, reply: &Reply) -> Option<[u8; 37]> {
         }
         _ => None,
     }
-}
-
-fn millis(duration: Duration) -> Vec<u8> {
-    itoa::Buffer::new().format(duration.as_millis() as u64).into()
 }

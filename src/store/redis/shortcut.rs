@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::wire::Batch;
+use super::wire::{Batch, millis};
 use crate::{
     policy::{
         record::{Record, Stage, State},
@@ -16,11 +16,9 @@ use crate::{
 
 /// The claim is the `SET`. The rest says what was in its way.
 pub fn commands(record: &Record, key: &[u8]) -> Batch {
-    let (mut ttl, mut last) = (itoa::Buffer::new(), itoa::Buffer::new());
-    let (ttl, last) = (ttl.format(record.ttl.as_millis() as u64), last.format(FIRST_READ - 1));
     let mut batch = Batch::with_room(record.content.len());
-    batch.push(&[b"SET", key, &codec::encode(record), b"NX", b"PX", ttl.as_bytes()]);
-    batch.push(&[b"GETRANGE", key, b"0", last.as_bytes()]);
+    batch.push(&[b"SET", key, &codec::encode(record), b"NX", b"PX", &millis(record.ttl)]);
+    batch.push(&[b"GETRANGE", key, b"0", itoa::Buffer::new().format(FIRST_READ - 1).as_bytes()]);
     batch.push(&[b"STRLEN", key]);
     batch.push(&[b"PTTL", key]);
     batch

@@ -1,5 +1,7 @@
 //! The Redis protocol (RESP2): commands out, values in.
 
+use std::time::Duration;
+
 use redis::{ServerError, Value};
 
 /// `CLUSTER SLOTS` nests four deep, and no other reply that we ask for nests as far.
@@ -41,6 +43,11 @@ impl Batch {
         self.bytes.extend(itoa::Buffer::new().format(length).bytes());
         self.bytes.extend_from_slice(b"\r\n");
     }
+}
+
+/// A duration as a word of a command.
+pub fn millis(duration: Duration) -> Vec<u8> {
+    itoa::Buffer::new().format(duration.as_millis() as u64).into()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
