@@ -15,8 +15,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 
 use tokio::task::spawn_blocking;
 
@@ -56,11 +55,7 @@ pub struct Admin {
 }
 
 impl Handler for Admin {
-    async fn handle(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        peer: Arc<Peer>,
-    ) -> Response<Body> {
+    async fn handle(&self, request: Request<Body>, peer: &Arc<Peer>) -> Response<Body> {
         let reads = matches!(*request.method(), Method::GET | Method::HEAD);
         match request.uri().path() {
             "/metrics" if reads => self.metrics().await,
@@ -71,7 +66,9 @@ impl Handler for Admin {
                 _ => plain(StatusCode::SERVICE_UNAVAILABLE, "draining"),
             },
             "/drained" if reads => self.drained().await,
-            "/drain" if request.method() == Method::POST => self.drain(&request, &peer).await,
+            "/drain" if request.method() == Method::POST => {
+                self.drain(request.headers(), peer).await
+            }
             "/metrics" | "/healthz" | "/readyz" | "/drained" | "/drain" => {
                 plain(StatusCode::METHOD_NOT_ALLOWED, "use POST for /drain, and GET for the rest")
             }
@@ -81,7 +78,7 @@ impl Handler for Admin {
                     token: token.as_deref(),
                     shared: self.serving.get().map(|(shared, _)| &**shared),
                 };
-                Box::pin(api.handle(request, &peer)).await
+                Box::pin(api.handle(request, peer)).await
             }
             _ => plain(StatusCode::NOT_FOUND, "try /metrics, /healthz, /readyz or /records"),
         }
@@ -104,11 +101,11 @@ impl Admin {
 
     /// A service mesh makes every connection look local, and a web page can post to loopback. So
     /// it takes the token if there is one, and otherwise a header that no form can send.
-    async fn drain(&self, request: &Request<Incoming>, peer: &Peer) -> Response<Body> {
+    async fn drain(&self, headers: &HeaderMap, peer: &Peer) -> Response<Body> {
         let local = peer.address.ip().to_canonical().is_loopback();
         let allowed = match &self.token {
-            Some(token) => records::presents(request.headers(), &token.get()),
-            None => local && request.headers().contains_key("onceward-drain"),
+            Some(token) => records::presents(headers, &token.get()),
+            None => local && headers.contains_key("onceward-drain"),
         };
         if !allowed {
             let advice = match self.token {

@@ -108,6 +108,9 @@ impl AsyncWrite for Tcp {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if let [only] = bufs {
+            return self.poll_write(cx, only);
+        }
         if bufs.iter().map(|buf| buf.len()).sum::<usize>() > Self::JOIN_UP_TO {
             return Pin::new(&mut self.0).poll_write_vectored(cx, bufs);
         }

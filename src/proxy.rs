@@ -17,8 +17,7 @@ mod upload;
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Request, Response, Version};
-use hyper::body::Incoming;
+use http::{HeaderValue, Request, Response};
 use tokio::sync::oneshot;
 
 use self::{
@@ -48,16 +47,16 @@ pub struct Proxy {
 
 impl Handler for Proxy {
     fn handle(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        peer: Arc<Peer>,
+        &self,
+        request: Request<Body>,
+        peer: &Arc<Peer>,
     ) -> impl Future<Output = Response<Body>> + Send {
         self.serve(request, peer)
     }
 }
 
 impl Proxy {
-    async fn serve(self: Arc<Self>, request: Request<Incoming>, peer: Arc<Peer>) -> Response<Body> {
+    async fn serve(&self, request: Request<Body>, peer: &Arc<Peer>) -> Response<Body> {
         let ((head, body), shared) = (request.into_parts(), &self.shared);
         let (service, found) = {
             let services = shared.services.load();
@@ -66,7 +65,7 @@ impl Proxy {
         };
         let (route, is_for_result) = service.routes.find(&head);
         let (mut tally, mut asker) = (
-            shared.tally(&route, &head, &peer),
+            shared.tally(&route, &head, peer),
             Asker::new(&head, &shared.settings.allowed_origins),
         );
         let (upload, mut timing) = (Upload::new(body, &head), None);
@@ -74,7 +73,7 @@ impl Proxy {
             shared,
             service: &service,
             route: &route,
-            peer: &peer,
+            peer,
             tally: &mut tally,
             asker: &mut asker,
         };
@@ -114,12 +113,10 @@ impl Proxy {
             fields::forbid_caching(response.headers_mut());
         }
         tally.note(|entry| entry.status = Some(response.status().as_u16()));
-        // The upstream's version is no concern of the client's.
-        *response.version_mut() = Version::default();
         response
     }
 
-    /// hyper drops a request's future when the client hangs up, and that must cancel nothing.
+    /// A request's future is dropped when the client hangs up, and that must cancel nothing.
     fn start(&self, job: Job, service: Arc<Service>, tally: Tally) -> oneshot::Receiver<Delivery> {
         let (span, shared) = (tally.span(), self.shared.clone());
         let (client, delivery) = Client::new(tally);

@@ -3,8 +3,9 @@
 pub mod settings;
 
 mod connection;
-mod fragments;
-mod outgoing;
+mod http1;
+mod http2;
+mod port;
 mod watch;
 mod window;
 
@@ -18,7 +19,7 @@ use http::HeaderValue;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::task::TaskTracker;
 
-use self::{connection::Port, settings::Settings};
+use self::{port::Port, settings::Settings};
 use crate::{
     limits::meter::Meter,
     message::handler::{Handler, Peer},

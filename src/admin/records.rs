@@ -2,7 +2,6 @@
 
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use serde_json::{Value, json};
 
 use super::{
@@ -31,7 +30,7 @@ pub struct Api<'a> {
 }
 
 impl Api<'_> {
-    pub async fn handle(&self, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
+    pub async fn handle(&self, request: Request<Body>, peer: &Peer) -> Response<Body> {
         let (status, body) = match dispatch(self, request, peer).await {
             Ok(body) => (StatusCode::OK, body),
             Err(Refusal(status, code, message)) => {
@@ -57,11 +56,7 @@ pub fn presents(headers: &HeaderMap, token: &Secret) -> bool {
     })
 }
 
-async fn dispatch(
-    api: &Api<'_>,
-    request: Request<Incoming>,
-    peer: &Peer,
-) -> Result<Value, Refusal> {
+async fn dispatch(api: &Api<'_>, request: Request<Body>, peer: &Peer) -> Result<Value, Refusal> {
     let Some(token) = api.token else {
         let message = "the records API is off; set ONCEWARD_ADMIN_TOKEN or admin.token_file";
         return Err(Refusal(StatusCode::FORBIDDEN, "api-off", message.into()));

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::tape::{End, Piece, Reader, Tape};
 use crate::{limits::buffer::Buffer, policy::coding, record::answer::Answer};
 
-/// What a follower is given at a time. hyper queues up to sixteen for one that has stalled.
+/// What a follower is given at a time. One that has stalled keeps no more than a few alive.
 pub const PIECE: usize = 4 << 10;
 
 pub struct Show {

@@ -3,8 +3,6 @@
 use std::{pin::pin, sync::Arc};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -17,8 +15,9 @@ use crate::{
     limits::meter::Slot,
     message::{
         body::{Body, Guarded},
-        handler::Peer,
+        handler::{Peer, Upgrade},
     },
+    net::Io,
     policy::{
         grpc,
         problem::{Problem, Retry},
@@ -53,7 +52,7 @@ impl Through {
         self,
         service: &Service,
         route: &ActiveRoute,
-        peer: Option<Arc<Peer>>,
+        peer: Option<&Arc<Peer>>,
     ) -> Result<Response<Body>, Problem> {
         let Self { mut request, progress, observer, slot } = self;
         if forward::is_last_hop(&mut request) {
@@ -64,7 +63,6 @@ impl Through {
             return Ok(response);
         }
         let wants_tunnel = request.headers().contains_key(header::UPGRADE);
-        let client_side = wants_tunnel.then(|| hyper::upgrade::on(&mut request));
 
         workers::fall_in_line().await;
         let result = await_head(service.upstream()?, route, request, progress).await;
@@ -73,13 +71,16 @@ impl Through {
         }
         let response = result?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            workers::fall_in_line().await;
             return Ok(response.map(|body| Body::stream(Guarded::new(body, slot))));
         }
 
-        let client_side = client_side.ok_or(Problem::UpstreamBroken(Retry::Unsafe))?;
-        let (mut head, upstream_side) = response.into_parts();
-        tokio::spawn(tunnel(client_side, upstream_side, (slot, peer)));
+        if !wants_tunnel {
+            return Err(Problem::UpstreamBroken(Retry::Unsafe));
+        }
+        let ((mut head, upstream_side), (upgrade, client_side)) =
+            (response.into_parts(), Upgrade::new());
+        tokio::spawn(tunnel(client_side, upstream_side, (slot, peer.cloned())));
+        head.extensions.insert(upgrade);
         let headers = &mut head.headers;
         headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
@@ -124,8 +125,12 @@ async fn await_head(
     }
 }
 
-async fn tunnel<G>(client: OnUpgrade, upstream: Download, _guard: G) {
-    if let (Ok(client), Some(mut upstream)) = tokio::join!(client, upstream.into_tunnel()) {
-        _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut upstream).await;
+async fn tunnel<G>(
+    client: impl Future<Output = Option<Box<dyn Io>>>,
+    upstream: Download,
+    _guard: G,
+) {
+    if let (Some(mut client), Some(mut upstream)) = tokio::join!(client, upstream.into_tunnel()) {
+        _ = tokio::io::copy_bidirectional(&mut client, &mut upstream).await;
     }
 }

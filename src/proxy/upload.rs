@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{HeaderMap, header, request::Parts};
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use hyper::body::{Body as _, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
@@ -24,7 +24,7 @@ use crate::{
         buffer::{Buffer, Full},
     },
     message::{
-        body::{Body, Polled},
+        body::{Body, BoxError, Polled},
         fields,
     },
     policy::problem::{Problem, Retry},
@@ -42,10 +42,10 @@ pub const CUT_OFF: Problem =
 
 pub struct Upload {
     /// `None` once it has ended.
-    body: Option<Incoming>,
+    body: Option<Body>,
     /// A frame that was read ahead.
-    first: Option<Result<Frame<Bytes>, hyper::Error>>,
-    /// The client waits for `100 Continue`, which hyper sends when the body is first read.
+    first: Option<Result<Frame<Bytes>, BoxError>>,
+    /// The client waits for `100 Continue`, which is sent when the body is first read.
     held_back: bool,
     progress: Option<Progress>,
     tap: Option<Box<Tap>>,
@@ -91,7 +91,7 @@ impl Tap {
 }
 
 impl Upload {
-    pub fn new(body: Incoming, head: &Parts) -> Self {
+    pub fn new(body: Body, head: &Parts) -> Self {
         let body = Some(body).filter(|body| !body.is_end_stream());
         let held_back = body.is_some() && head.headers.contains_key(header::EXPECT);
         Self { body, first: None, held_back, progress: None, tap: None }
@@ -163,9 +163,9 @@ impl Upload {
 
 impl hyper::body::Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BoxError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<hyper::Error> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<BoxError> {
         let this = self.get_mut();
         if let Some(first) = this.first.take() {
             return Poll::Ready(Some(first));

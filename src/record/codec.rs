@@ -164,8 +164,8 @@ pub fn decode_answer(mut bytes: Bytes) -> Result<Answer, Unreadable> {
     read().ok_or(Unreadable::DAMAGED)
 }
 
-/// hyper parses the next request into a response's map, so it has room for either.
-const USUAL_FIELDS: usize = 12;
+/// With the mark of a replay, most responses have no more, and so their map never grows.
+const USUAL_FIELDS: usize = 6;
 
 fn fields(bytes: &mut Bytes) -> Option<HeaderMap> {
     let mut fields = HeaderMap::new();

@@ -11,15 +11,21 @@ use std::{
     task::{Context, Poll},
 };
 
-use parking_lot::Mutex;
+use bytes::Bytes;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     time::Instant,
 };
 
-use super::{fragments::Fragments, outgoing::Outgoing, settings::Settings, window::Responses};
+use super::{
+    settings::Settings,
+    window::{Responses, Revocable},
+};
 use crate::{
-    message::body::{Body, Guarded},
+    message::{
+        body::{Body, Guarded},
+        http1,
+    },
     net::Io,
 };
 
@@ -32,19 +38,25 @@ pub enum Overdue {
 
 #[derive(Default)]
 pub struct Activity {
-    /// HTTP/2 sends frames between requests, so bytes there do not mean that a head has begun.
-    is_http2: bool,
     open_requests: AtomicUsize,
     head_begun: AtomicBool,
     blocked: AtomicBool,
     /// Something was written or a request began since the last look.
     moved: AtomicBool,
     responses: Responses<Guarded<Body, Busy>>,
-    pub fragments: Mutex<Fragments>,
+    /// The port is closing, so the connection takes no further request.
+    closing: AtomicBool,
 }
 
 /// One request, from its head to the end of its response.
 pub struct Busy(Arc<Activity>);
+
+impl Busy {
+    /// An HTTP/2 response's body, with its request counted as open for as long as it is being sent.
+    pub fn sending(self, body: Body) -> Revocable<Guarded<Body, Self>> {
+        self.0.clone().responses.add(Guarded::new(body, self))
+    }
+}
 
 impl Drop for Busy {
     fn drop(&mut self) {
@@ -53,8 +65,8 @@ impl Drop for Busy {
 }
 
 impl Activity {
-    pub fn new(is_http2: bool) -> Self {
-        Self { is_http2, ..Self::default() }
+    pub fn head_begins(&self) {
+        self.head_begun.store(true, Relaxed);
     }
 
     pub fn begin(self: &Arc<Self>) -> Busy {
@@ -64,13 +76,12 @@ impl Activity {
         Busy(self.clone())
     }
 
-    /// `body`, with its request counted as open for as long as it is being sent.
-    pub fn send(body: Body, busy: Busy) -> Guarded<Outgoing, Option<Busy>> {
-        if !busy.0.is_http2 {
-            return Guarded::new(body.into(), Some(busy));
-        }
-        let activity = busy.0.clone();
-        Guarded::new(Body::stream(activity.responses.add(Guarded::new(body, busy))).into(), None)
+    pub fn close(&self) {
+        self.closing.store(true, Relaxed);
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing.load(Relaxed)
     }
 
     /// Returns at most a quarter of the shortest limit after one has been passed.
@@ -108,36 +119,29 @@ impl Activity {
     }
 }
 
-/// A connection that reports to its [`Activity`], with the bytes that were read ahead in front.
+/// A connection that reports to its [`Activity`].
 pub struct Watched {
     io: Box<dyn Io>,
-    ahead: Vec<u8>,
-    /// hyper has met the end of the client's bytes itself, and may still have an answer to that.
-    has_ended: bool,
-    activity: Arc<Activity>,
+    /// What has been read ahead.
+    pub unread: Bytes,
+    pub activity: Arc<Activity>,
 }
 
 impl Watched {
-    pub fn new(io: Box<dyn Io>, ahead: Vec<u8>, activity: Arc<Activity>) -> Self {
-        Self { io, ahead, has_ended: false, activity }
+    pub fn new(io: Box<dyn Io>) -> Self {
+        Self { io, unread: Bytes::new(), activity: Arc::default() }
     }
 
-    /// Fails if an HTTP/1 client has hung up on its request. hyper can notice that itself, but takes a
-    /// second read buffer for it, which is a large part of what a request in flight costs.
-    fn look_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        let Activity { is_http2, open_requests, .. } = &*self.activity;
-        let is_answering = !is_http2 && open_requests.load(Relaxed) > 0;
-        if !is_answering || !self.ahead.is_empty() || self.has_ended {
-            return Ok(());
+    /// Adds to `unread`. False at the connection's end.
+    pub fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        http1::poll_more(&mut self.io, &mut self.unread, cx)
+    }
+
+    /// Even when `unread` is empty, it keeps alive the buffer that it was the end of.
+    pub fn release_spent(&mut self) {
+        if self.unread.is_empty() {
+            self.unread = Bytes::new();
         }
-        let mut byte = [0];
-        let mut read = ReadBuf::new(&mut byte);
-        if Pin::new(&mut self.io).poll_read(cx, &mut read)?.is_ready() {
-            self.ahead.push(*read.filled().first().ok_or(io::ErrorKind::UnexpectedEof)?);
-            // hyper may be waiting for this very byte.
-            cx.waker().wake_by_ref();
-        }
-        Ok(())
     }
 }
 
@@ -147,26 +151,12 @@ impl AsyncRead for Watched {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let before = buf.filled().len();
-        let length = self.ahead.len().min(buf.remaining());
-        if length > 0 {
-            buf.put_slice(&self.ahead[..length]);
-            self.ahead = self.ahead[length..].to_vec();
+        if self.unread.is_empty() {
+            self.release_spent();
+            return Pin::new(&mut self.io).poll_read(cx, buf);
         }
-        // A single byte is not worth a frame of its own.
-        if length <= 1 && self.ahead.is_empty() {
-            let read = Pin::new(&mut self.io).poll_read(cx, buf)?;
-            if read.is_pending() && length == 0 {
-                return Poll::Pending;
-            }
-        }
-        self.has_ended = buf.filled().len() == before;
-        let activity = &self.activity;
-        if !activity.is_http2 {
-            let between_requests = activity.open_requests.load(Relaxed) == 0;
-            activity.head_begun.fetch_or(between_requests, Relaxed);
-            activity.fragments.lock().read(&buf.filled()[before..], between_requests);
-        }
+        let length = self.unread.len().min(buf.remaining());
+        buf.put_slice(&self.unread.split_to(length));
         Poll::Ready(Ok(()))
     }
 }
@@ -194,10 +184,11 @@ impl AsyncWrite for Watched {
         self.io.is_write_vectored()
     }
 
-    /// hyper flushes each time that it is woken.
+    /// With TLS, this is where the last bytes wait for the client.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        std::task::ready!(Pin::new(&mut self.io).poll_flush(cx))?;
-        Poll::Ready(self.look_for_hang_up(cx))
+        let flushed = Pin::new(&mut self.io).poll_flush(cx);
+        self.activity.blocked.store(flushed.is_pending(), Relaxed);
+        flushed
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -29,7 +29,12 @@ struct Sending<B> {
 }
 
 /// Hands its bytes over in small copies, so that what hyper holds keeps no buffer alive.
-pub struct Revocable<B>(Arc<Mutex<Sending<B>>>);
+pub struct Revocable<B> {
+    sending: Arc<Mutex<Sending<B>>>,
+    /// Held back for one turn, as a reset takes with it what has not been written. A client that has
+    /// had no head may send its request again.
+    error: Option<BoxError>,
+}
 
 impl<B> Default for Responses<B> {
     fn default() -> Self {
@@ -46,7 +51,7 @@ impl<B> Responses<B> {
             all.retain(|sending| sending.strong_count() > 0);
         }
         all.push(Arc::downgrade(&sending));
-        Revocable(sending)
+        Revocable { sending, error: None }
     }
 
     /// Drops each body whose client has taken nothing for `limit`. Its stream ends in a reset.
@@ -60,12 +65,9 @@ impl<B> Responses<B> {
     }
 }
 
-impl<B: Body<Data = Bytes, Error = BoxError> + Unpin> Body for Revocable<B> {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<BoxError> {
-        let Sending { body, rest, handed_at } = &mut *self.0.lock();
+impl<B: Body<Data = Bytes, Error = BoxError> + Unpin> Sending<B> {
+    fn poll_slice(&mut self, cx: &mut Context<'_>) -> Polled<BoxError> {
+        let Self { body, rest, handed_at } = self;
         let Some(body) = body else { return Poll::Ready(Some(Err("the client stalled".into()))) };
         *handed_at = None;
         if rest.is_empty() {
@@ -84,14 +86,36 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Unpin> Body for Revocable<B> {
         *handed_at = Some(Instant::now());
         Poll::Ready(Some(Ok(Frame::data(slice))))
     }
+}
+
+impl<B: Body<Data = Bytes, Error = BoxError> + Unpin> Body for Revocable<B> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<BoxError> {
+        let Self { sending, error } = self.get_mut();
+        if let Some(error) = error.take() {
+            return Poll::Ready(Some(Err(error)));
+        }
+        match ready!(sending.lock().poll_slice(cx)) {
+            Some(Err(fresh)) => {
+                *error = Some(fresh);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            frame => Poll::Ready(frame),
+        }
+    }
 
     fn is_end_stream(&self) -> bool {
-        let sending = self.0.lock();
-        sending.rest.is_empty() && sending.body.as_ref().is_some_and(B::is_end_stream)
+        let sending = self.sending.lock();
+        self.error.is_none()
+            && sending.rest.is_empty()
+            && sending.body.as_ref().is_some_and(B::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let sending = self.0.lock();
+        let sending = self.sending.lock();
         let unread = sending.body.as_ref().and_then(|body| body.size_hint().exact());
         unread.map_or_else(SizeHint::new, |unread| {
             SizeHint::with_exact(unread + sending.rest.len() as u64)

@@ -3,40 +3,38 @@
 //! hyper's client takes a task, two channels and two buffers for each connection. This takes none
 //! of them, but for a task while a request is too large or too slow to be written at once.
 
-mod fields;
-mod framing;
 mod request;
 mod response;
 
 use std::{
-    cell::RefCell,
     future::poll_fn,
     io::{self, Cursor},
     pin::{Pin, pin},
     task::{Context, Poll, ready},
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::{FutureExt, future::select};
 use http::{Method, Request, Response};
 use hyper::body::SizeHint;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, ReadBuf, ReadHalf, WriteHalf},
+    io::{AsyncReadExt, ReadHalf, WriteHalf},
     task::coop::unconstrained,
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{framing::Framing, request::Outgoing, response::Head};
+use self::response::Head;
 use super::{origin::Error, settings::MAX_HEAD};
 use crate::{
-    message::body::{Body, Polled},
+    message::{
+        body::{Body, Polled},
+        http1::{self, framing::Framing},
+    },
     net::Io,
 };
 
-thread_local! {
-    /// All reads go through it, so a connection that waits holds no buffer.
-    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; 64 << 10]);
-}
+/// The most that a chunk's size line, or all the trailers, may take.
+const MAX_TEXT: usize = 16 << 10;
 
 /// A connection between two requests.
 pub struct Link {
@@ -59,11 +57,11 @@ impl Link {
     pub fn send(self, request: Request<Body>) -> io::Result<Exchange> {
         let Self { reader, mut writer } = self;
         let wants_body = request.method() != Method::HEAD;
-        let mut outgoing = Outgoing::new(request);
-        let writer = match at_once(outgoing.write_to(&mut writer)) {
+        let mut outgoing = request::encode(request);
+        let writer = match at_once(poll_fn(|cx| outgoing.poll_write_to(&mut writer, cx))) {
             Some(written) => written.map(|()| Writer::Done(writer))?,
             None => Writer::Busy(AbortOnDropHandle::new(tokio::spawn(async move {
-                outgoing.write_to(&mut writer).await.map(|()| writer)
+                poll_fn(|cx| outgoing.poll_write_to(&mut writer, cx)).await.map(|()| writer)
             }))),
         };
         let (unread, framing) = (Bytes::new(), Framing::UntilClose);
@@ -97,8 +95,7 @@ impl Exchange {
             if !poll_fn(|cx| self.poll_more(cx)).await.map_err(Error::broken)? {
                 return Err(Error::Broken("it closed the connection without an answer".into()));
             }
-            // A head that trickles in is parsed once for each line, and not for each byte.
-            if seen == 0 || self.unread[seen..].contains(&b'\n') {
+            if http1::has_new_line(&self.unread, seen) {
                 while let Some(head) = Head::take(&mut self.unread, self.wants_body)? {
                     if !head.is_interim() {
                         (self.framing, self.keeps_alive) = (head.framing, head.keeps_alive);
@@ -136,12 +133,7 @@ impl Exchange {
 
     /// Adds to `unread`. False at the connection's end.
     fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
-        let read = SCRATCH.with_borrow_mut(|scratch| {
-            let mut read = ReadBuf::new(scratch);
-            ready!(Pin::new(&mut self.reader).poll_read(cx, &mut read))?;
-            self.unread = appended(std::mem::take(&mut self.unread), read.filled());
-            Poll::Ready(Ok(!read.filled().is_empty()))
-        });
+        let read = http1::poll_more(&mut self.reader, &mut self.unread, cx);
         if let Writer::Busy(upload) = &mut self.writer
             && let Poll::Ready(ended) = upload.poll_unpin(cx)
         {
@@ -165,7 +157,7 @@ impl hyper::body::Body for Exchange {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled<io::Error> {
         let this = self.get_mut();
         loop {
-            let frame = this.framing.take(&mut this.unread)?;
+            let frame = this.framing.take(&mut this.unread, MAX_TEXT)?;
             if frame.is_some() || this.is_end_stream() {
                 return Poll::Ready(frame.map(Ok));
             }
@@ -187,15 +179,6 @@ impl hyper::body::Body for Exchange {
 /// A server that has answered early may still want the rest of the request, until it hangs up.
 async fn upload_on(upload: Upload, mut reader: ReadHalf<Box<dyn Io>>) {
     select(upload, pin!(reader.read_u8())).await;
-}
-
-fn appended(bytes: Bytes, more: &[u8]) -> Bytes {
-    if bytes.is_empty() {
-        return Bytes::copy_from_slice(more);
-    }
-    let mut joined = BytesMut::from(bytes);
-    joined.extend_from_slice(more);
-    joined.freeze()
 }
 
 /// `None` if it would have to wait. A task that has used up its turn is no reason to.

@@ -19,6 +19,8 @@ async fn a_response_that_breaks_off_at_once_still_gives_its_head() {
             let got = Socket::open(proxy.address, &request).await.read_all().await;
             assert!(got.starts_with("HTTP/1.1 "), "{rest} {key} {got}");
         }
+        let head = Call::new(proxy.address, "POST", "/").http2().open().await;
+        assert_eq!(head.unwrap().status(), 201);
     }
 }
 

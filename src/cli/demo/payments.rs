@@ -4,7 +4,6 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
@@ -44,7 +43,7 @@ impl Payments {
         _ = self.ended.subscribe().wait_for(|count| *count > 0).await;
     }
 
-    async fn charge(&self, request: Request<Incoming>) -> (StatusCode, Value) {
+    async fn charge(&self, request: Request<Body>) -> (StatusCode, Value) {
         let key = request.headers().get("idempotency-key").map(|key| key.as_bytes().to_vec());
         let body = Limited::new(request.into_body(), MAX_BODY).collect().await;
         let order =
@@ -79,7 +78,7 @@ impl Payments {
 }
 
 impl Handler for Payments {
-    async fn handle(self: Arc<Self>, request: Request<Incoming>, _: Arc<Peer>) -> Response<Body> {
+    async fn handle(&self, request: Request<Body>, _: &Arc<Peer>) -> Response<Body> {
         let (status, body) = match (request.method(), request.uri().path()) {
             (&Method::POST, "/v1/charges") => self.charge(request).await,
             (&Method::GET, "/v1/charges") => (StatusCode::OK, json!({ "charges": self.charges() })),

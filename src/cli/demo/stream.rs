@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::stream;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Frame, Incoming};
+use hyper::body::Frame;
 use tokio::{sync::watch, time::sleep};
 
 use crate::{
@@ -40,7 +40,7 @@ impl Model {
 }
 
 impl Handler for Model {
-    async fn handle(self: Arc<Self>, _: Request<Incoming>, _: Arc<Peer>) -> Response<Body> {
+    async fn handle(&self, _: Request<Body>, _: &Arc<Peer>) -> Response<Body> {
         self.completions.send_modify(|count| *count += 1);
         let pause = 2 * self.delay / TEXT.split(' ').count() as u32;
         let words = stream::unfold(TEXT.split_inclusive(' '), move |mut words| async move {

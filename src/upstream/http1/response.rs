@@ -1,15 +1,19 @@
 //! A response's head, and what it says of its body (RFC 9112 section 6.3).
 
+use std::mem::MaybeUninit;
+
 use bytes::{Buf, Bytes};
 use http::{Response, StatusCode, Version, header};
 use httparse::{ParserConfig, Status};
 use hyper::ext::ReasonPhrase;
 
-use super::{fields, framing::Framing};
 use crate::{
+    message::http1::{fields, framing::Framing},
     policy::coding::list,
     upstream::{origin::Error, settings::MAX_HEAD},
 };
+
+const MAX_FIELDS: usize = 1024;
 
 pub struct Head {
     pub response: Response<()>,
@@ -28,7 +32,8 @@ impl Head {
             _ if !wants_body => Framing::Length(0),
             _ => framing(&response)?,
         };
-        let keeps_alive = framing != Framing::UntilClose && keeps_alive(&response);
+        let keeps_alive = framing != Framing::UntilClose
+            && fields::keep_alive(response.version(), response.headers());
         Ok(Some(Self { response, framing, keeps_alive }))
     }
 
@@ -44,14 +49,14 @@ pub fn too_large() -> Error {
 
 /// With its length.
 fn parse(bytes: &Bytes) -> Result<Option<(Response<()>, usize)>, Error> {
-    let mut room = fields::room(bytes);
-    let mut parsed = httparse::Response::new(&mut room);
+    let mut room = [const { MaybeUninit::uninit() }; MAX_FIELDS];
+    let mut parsed = httparse::Response::new(&mut []);
     // The effect has happened, so whatever can be made of a head is passed on, cleanly framed.
     let status = ParserConfig::default()
         .allow_obsolete_multiline_headers_in_responses(true)
         .allow_spaces_after_header_name_in_responses(true)
         .ignore_invalid_headers_in_responses(true)
-        .parse_response(&mut parsed, bytes);
+        .parse_response_with_uninit_headers(&mut parsed, bytes, &mut room);
     let length = match status {
         Ok(Status::Partial) => return Ok(None),
         Ok(Status::Complete(length @ ..=MAX_HEAD)) => length,
@@ -84,13 +89,13 @@ fn framing(response: &Response<()>) -> Result<Framing, Error> {
             _ if response.version() == Version::HTTP_10 => {
                 Err(unreadable("HTTP/1.0 has no transfer codings"))
             }
-            Some(last) if last.eq_ignore_ascii_case(b"chunked") => Ok(Framing::ChunkSize),
+            Some(last) if last.eq_ignore_ascii_case(b"chunked") => Ok(Framing::CHUNKED),
             _ => Ok(Framing::UntilClose),
         };
     }
     let lines = headers.get_all(header::CONTENT_LENGTH).into_iter();
     let mut lengths =
-        lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(number);
+        lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(fields::length);
     match lengths.next() {
         None => Ok(Framing::UntilClose),
         Some(Some(length)) if lengths.all(|other| other == Some(length)) => {
@@ -98,18 +103,6 @@ fn framing(response: &Response<()>) -> Result<Framing, Error> {
         }
         Some(_) => Err(unreadable("its Content-Length is not one number")),
     }
-}
-
-fn number(text: &[u8]) -> Option<u64> {
-    let digits = Some(text.trim_ascii()).filter(|text| text.iter().all(u8::is_ascii_digit))?;
-    str::from_utf8(digits).ok()?.parse::<i64>().ok()?.try_into().ok()
-}
-
-fn keeps_alive(response: &Response<()>) -> bool {
-    let says = |word: &[u8]| {
-        list(response.headers(), &header::CONNECTION).any(|said| said.eq_ignore_ascii_case(word))
-    };
-    !says(b"close") && (response.version() == Version::HTTP_11 || says(b"keep-alive"))
 }
 
 fn unreadable(why: impl ToString) -> Error {
