@@ -101,7 +101,10 @@ impl Fingerprint {
 
 /// The methods that a request asks to be taken for, other than its own.
 fn overrides(head: &Parts) -> impl Iterator<Item = &[u8]> {
-    let named = OVERRIDES.iter().flat_map(|name| coding::list(&head.headers, name));
+    // One pass over a few names costs less than hashing three long ones.
+    let has_any = head.headers.keys().any(|name| OVERRIDES.contains(name));
+    let names = if has_any { &OVERRIDES[..] } else { &[] };
+    let named = names.iter().flat_map(|name| coding::list(&head.headers, name));
     named.filter(|method| !method.eq_ignore_ascii_case(head.method.as_str().as_bytes()))
 }
 

@@ -35,10 +35,11 @@ impl Key {
     pub fn from_header(value: &[u8]) -> Result<Self, Problem> {
         let value = value.trim_ascii();
         if !value.starts_with(b"\"") {
-            return Self::new(value).and_then(|key| match is_repetition(value) {
- true => Err(Problem::KeyInvalid("The key is repeated in its header, as when two such lines are joined. Send it once.")),
- false => Ok(key),
-});
+            const REPEATED: Problem = Problem::KeyInvalid(
+                "The key is repeated in its header, as when two such lines are joined. Send it once.",
+            );
+            let key = Self::new(value)?;
+            return if is_repetition(value) { Err(REPEATED) } else { Ok(key) };
         }
         let item = sfv::Parser::new(value).parse::<sfv::Item>().ok();
         match item.as_ref().and_then(|item| item.bare_item.as_string()) {

@@ -15,7 +15,6 @@
 
 use std::{fmt, str::FromStr};
 
-use memchr::memchr2;
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
@@ -192,11 +191,7 @@ impl<'a, V: FnMut(Value<'_>)> Parser<'a, V> {
         self.expect(b'"')?;
         self.out.push(b'"');
         loop {
-            let plain = self.take(memchr2(b'"', b'\\', self.rest).ok_or(Error::Syntax)?);
-            // Without an early exit, this compiles to a few vector instructions.
-            if plain.iter().fold(false, |control, byte| control | (*byte < 0x20)) {
-                return Err(Error::Syntax);
-            }
+            let plain = self.take(plain_length(self.rest));
             self.out.extend_from_slice(plain);
             if self.eat(b'"') {
                 self.out.push(END);
@@ -255,7 +250,7 @@ impl<'a, V: FnMut(Value<'_>)> Parser<'a, V> {
     }
 
     fn digits(&mut self) -> Result<(), Error> {
-        let digits = self.take_while(|byte| byte.is_ascii_digit());
+        let digits = self.take(self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
         if digits.is_empty() { Err(Error::Syntax) } else { Ok(()) }
     }
 
@@ -266,7 +261,9 @@ impl<'a, V: FnMut(Value<'_>)> Parser<'a, V> {
     }
 
     fn skip_space(&mut self) {
-        self.take_while(|byte| matches!(byte, b' ' | b'\t' | b'\n' | b'\r'));
+        while let [b' ' | b'\t' | b'\n' | b'\r', rest @ ..] = self.rest {
+            self.rest = rest;
+        }
     }
 
     fn expect(&mut self, byte: u8) -> Result<(), Error> {
@@ -277,10 +274,6 @@ impl<'a, V: FnMut(Value<'_>)> Parser<'a, V> {
         self.rest.strip_prefix(&[byte]).map(|rest| self.rest = rest).is_some()
     }
 
-    fn take_while(&mut self, accept: impl Fn(u8) -> bool) -> &'a [u8] {
-        self.take(self.rest.iter().position(|byte| !accept(*byte)).unwrap_or(usize::MAX))
-    }
-
     /// Takes `count` bytes, or as many as are left.
     fn take(&mut self, count: usize) -> &'a [u8] {
         let (taken, rest) = self.rest.split_at(count.min(self.rest.len()));
@@ -289,7 +282,26 @@ impl<'a, V: FnMut(Value<'_>)> Parser<'a, V> {
     }
 }
 
+/// How many bytes at the start of `text` stand for themselves in a string. Most strings are too short
+/// for `memchr` to pay, so this looks at eight bytes at a time.
+fn plain_length(text: &[u8]) -> usize {
+    let all = |byte: u8| u64::from_le_bytes([byte; 8]);
+    // Sets the top bit of the first byte that is below `limit`, and of none before it.
+    let below = |word: u64, limit: u8| word.wrapping_sub(all(limit)) & !word & all(0x80);
+    let mut length = 0;
+    for word in text.as_chunks().0.iter().copied().map(u64::from_le_bytes) {
+        match below(word, b' ') | below(word ^ all(b'"'), 1) | below(word ^ all(b'\\'), 1) {
+            0 => length += 8,
+            special => return length + special.trailing_zeros() as usize / 8,
+        }
+    }
+    length + text[length..].iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
+}
+
 fn descend<'p>(paths: &[&'p [String]], matches: impl Fn(&str) -> bool) -> Paths<'p> {
+    if paths.is_empty() {
+        return Paths::new();
+    }
     let steps = paths.iter().filter_map(|path| path.split_first());
     steps.filter(|(step, _)| matches(step)).map(|(_, rest)| rest).collect()
 }

@@ -1,9 +1,8 @@
 //! A response as HTTP/1 bytes.
 
-use std::{collections::HashSet, io::Write, time::SystemTime};
+use std::{cell::RefCell, collections::HashSet, time::SystemTime};
 
 use http::{Response, StatusCode, Version, header, response::Parts};
-use httpdate::HttpDate;
 use hyper::ext::ReasonPhrase;
 
 use crate::message::{
@@ -65,8 +64,22 @@ pub fn encode(response: Response<Body>, manner: &mut Manner) -> Outgoing {
         _ => {}
     }
     if !has_date {
-        _ = write!(head, "date: {}\r\n", HttpDate::from(SystemTime::now()));
+        add_date(&mut head, SystemTime::now());
     }
     let (body, rest) = if has_body { (body, rest) } else { (Body::default(), Rest::Bytes(0)) };
     Outgoing::new(head, body, rest)
+}
+
+/// Every replay needs one, so it is spelled out once a second.
+fn add_date(head: &mut Vec<u8>, now: SystemTime) {
+    thread_local! {
+        static LAST: RefCell<(Option<u64>, String)> = const { RefCell::new((None, String::new())) };
+    }
+    let second = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+    LAST.with_borrow_mut(|(last, text)| {
+        if last.replace(second) != Some(second) {
+            *text = httpdate::fmt_http_date(now);
+        }
+        fields::encode(head, &header::DATE, text.as_bytes());
+    });
 }
