@@ -331,3 +331,20 @@ impl fmt::Display for Pointer {
         steps.try_for_each(|step| write!(f, "/{step}"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_run_ends_at_its_first_special_byte_wherever_that_is() {
+        let is_special = |byte: u8| byte < 0x20 || byte == b'"' || byte == b'\\';
+        for around in (0..=u8::MAX).filter(|byte| !is_special(*byte)) {
+            for (byte, at) in (0..=u8::MAX).flat_map(|byte| (0..19).map(move |at| (byte, at))) {
+                let mut text = [around; 19];
+                text[at] = byte;
+                assert_eq!(plain_length(&text), if is_special(byte) { at } else { 19 }, "{text:?}");
+            }
+        }
+    }
+}

@@ -83,3 +83,19 @@ fn add_date(head: &mut Vec<u8>, now: SystemTime) {
         fields::encode(head, &header::DATE, text.as_bytes());
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_date_follows_the_clock_in_both_directions() {
+        for (millis, time) in [(0, "00"), (999, "00"), (1000, "01"), (59_000, "59"), (2500, "02")] {
+            let mut line = Vec::new();
+            add_date(&mut line, SystemTime::UNIX_EPOCH + Duration::from_millis(millis));
+            assert_eq!(line, format!("date: Thu, 01 Jan 1970 00:00:{time} GMT\r\n").as_bytes());
+        }
+    }
+}

@@ -133,3 +133,16 @@ pub fn explain(refusal: &ServerError) -> String {
     let details = refusal.details().unwrap_or_default().split(", with args").next();
     format!("{} {}", refusal.code(), details.unwrap_or_default())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_of_any_length_is_announced_with_it() {
+        for word in (0..1100).map(|length| "w".repeat(length)) {
+            let expected = format!("*1\r\n${}\r\n{word}\r\n", word.len());
+            assert_eq!(Batch::of(&[&word]).into_bytes(), expected.as_bytes());
+        }
+    }
+}
