@@ -13,7 +13,7 @@ COMMANDS = {
     "compare": "onceward beside nginx, HAProxy, Pingora and nginx with Lua (default; 5 minutes)",
     "baselines": "nginx's CPU time over onceward's, in alternating pairs (2 minutes)",
     "features": "the CPU time that TLS with HTTP/2, and tracing, add (2 minutes)",
-    "workers": "CPU time with two workers and with one (2 minutes)",
+    "workers": "CPU time with two workers, one, and two processes (4 minutes)",
     "growth": "10× the connections, routes, body, records; slow calls (9 minutes)",
     "receipts": "a first attempt's CPU time on a receipt route and a plain one (1 minute)",
     "postgres": "the PostgreSQL store, at 10,000 records and at a million (1 minute)",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from functools import partial
 from pathlib import Path
 
 from rig.certificates import Certificates
@@ -101,6 +102,8 @@ class Scenario:
     tracing: bool = False
     # With a number, onceward may run on two cores.
     workers: int | None = None
+    # A second onceward like the first, on the same store, takes half the connections.
+    has_twin: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,7 @@ class Deployment:
     store: Single | None
     postgres: Postgres | None
     onceward: Proxy | None
+    twin: Proxy | None
     collector: Collector | None
     expected_body: Path
 
@@ -123,6 +127,11 @@ class Deployment:
         if not self.store:
             return None
         return Server(self.store.server.process.pid, self.store.server.port)
+
+    def with_twin(self, server: Server) -> list[Server]:
+        if not self.twin:
+            return [server]
+        return [server, Server(self.twin.process.pid, self.twin.port)]
 
 
 @contextmanager
@@ -139,7 +148,7 @@ def deploy(
         delay = scenario.upstream_delay
         app = start(servers.upstream(machine, body, delay, scenario.connections))
         collector = start(collecting()) if scenario.tracing else None
-        redis = postgres = onceward = tls = None
+        redis = postgres = onceward = twin = tls = None
         if scenario.ingress is Ingress.TLS_HTTP2:
             tls = Certificates(directory)
             tls.issue()
@@ -166,9 +175,11 @@ def deploy(
                     store = start(servers.embedded(machine))
                 config = _onceward_config(scenario, tls, collector)
                 two_cores = scenario.workers is not None
-                onceward = start(
-                    servers.onceward(machine, app, store, config, two_cores=two_cores)
+                replica = partial(
+                    servers.onceward, machine, app, store, config, two_cores=two_cores
                 )
+                onceward = start(replica())
+                twin = start(replica()) if scenario.has_twin else None
                 proxy = Server(onceward.process.pid, onceward.port)
         entrance = proxy
         if scenario.ingress:
@@ -182,6 +193,7 @@ def deploy(
             redis,
             postgres,
             onceward,
+            twin,
             collector,
             body_file,
         )

@@ -106,7 +106,6 @@ class Traffic:
     def start(self, load: Load) -> Iterator[Generator]:
         deployment, scenario = self.deployment, self.deployment.scenario
         options = {
-            "address": address(deployment.entrance.port),
             "path": PATH,
             "expect-body": deployment.expected_body,
             "body-bytes": REQUEST_BYTES * scenario.body_scale,
@@ -118,6 +117,8 @@ class Traffic:
             "rate": load.rate,
         }
         command: list[object] = [deployment.machine.generator]
+        for entrance in deployment.with_twin(deployment.entrance):
+            command += ["--address", address(entrance.port)]
         for name, value in options.items():
             if value is not None:
                 command += [f"--{name}", value]
@@ -194,10 +195,12 @@ class Traffic:
         )
 
     def _counted(self, workload: Workload) -> float:
-        if (onceward := self.deployment.onceward) is None:
-            return 0
         route, outcome = self.deployment.scenario.route, OUTCOMES[workload]
-        return onceward.metric("onceward_requests_total", route=route, outcome=outcome)
+        return sum(
+            replica.metric("onceward_requests_total", route=route, outcome=outcome)
+            for replica in (self.deployment.onceward, self.deployment.twin)
+            if replica
+        )
 
     def _redis_bytes(self) -> int:
         store = self.deployment.store
@@ -206,9 +209,10 @@ class Traffic:
     def _counters(self) -> _Counters:
         machine, redis = self.deployment.machine, self.deployment.redis
         collector = self.deployment.collector
+        proxies = self.deployment.with_twin(self.deployment.proxy)
         return _Counters(
             clock=time.monotonic(),
-            proxy_cpu=self.deployment.proxy.cpu_seconds(),
+            proxy_cpu=sum(proxy.cpu_seconds() for proxy in proxies),
             redis_cpu=redis.cpu_seconds() if redis else 0,
             subject_idle=idle_seconds(machine.subject_core),
             load_idle=idle_seconds(machine.load_core),

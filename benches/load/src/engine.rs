@@ -28,7 +28,8 @@ pub fn run(options: &Options) -> Result<Report> {
     let mut poll = Poll::new()?;
     let alarm = Alarm::new(poll.registry())?;
     let mut connections = (0..options.connections)
-        .map(|index| Connection::open(options.address, poll.registry(), Token(index)))
+        .zip(options.addresses.iter().cycle())
+        .map(|(index, address)| Connection::open(*address, poll.registry(), Token(index)))
         .collect::<Result<Vec<_>>>()?;
     let mut idle: VecDeque<usize> = (0..connections.len()).collect();
     let mut events = Events::with_capacity(1024);

@@ -12,7 +12,7 @@ Usage: load --address IP:PORT --expect-body FILE (--seconds S | --requests N) [O
 
 Sends POST requests and exits with status 1 at the first wrong response.
 
-  --address IP:PORT   The server
+  --address IP:PORT   The server. If it is repeated, the servers share the connections evenly
   --expect-body FILE  The body that every 201 must have
   --seconds S         Stop sending after this long
   --requests N        Stop sending after this many
@@ -52,7 +52,7 @@ impl FromStr for Mode {
 }
 
 pub struct Options {
-    pub address: SocketAddr,
+    pub addresses: Vec<SocketAddr>,
     pub expect_body: PathBuf,
     pub duration: Option<Duration>,
     pub requests: Option<u64>,
@@ -74,7 +74,7 @@ impl Options {
         }
         let seconds = args.opt_value_from_str("--seconds")?;
         let options = Self {
-            address: args.value_from_str("--address")?,
+            addresses: args.values_from_str("--address")?,
             expect_body: args.value_from_str("--expect-body")?,
             duration: seconds.map(Duration::try_from_secs_f64).transpose()?,
             requests: args.opt_value_from_str("--requests")?,
@@ -88,6 +88,9 @@ impl Options {
         };
         if let Some(unknown) = args.finish().first() {
             return Err(format!("unknown argument {}", unknown.display()).into());
+        }
+        if options.addresses.is_empty() {
+            return Err("give --address".into());
         }
         if options.duration.is_none() && options.requests.is_none() {
             return Err("give --seconds or --requests".into());

@@ -29,7 +29,7 @@ impl Workload {
              Authorization: Bearer benchmark-5f1c9a7e3b2d48c6a0e4d7b9\r\n\
              Content-Type: application/json\r\nContent-Length: {}\r\n",
             options.path,
-            options.address,
+            options.addresses[0],
             body.len(),
         );
         let mut key_offset = 0;
