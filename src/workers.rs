@@ -23,10 +23,6 @@ pub const MOST: usize = 64;
 /// A worker keeps this many HTTP/2 streams to itself, however idle the others are.
 const FEW_STREAMS: usize = 8;
 
-/// A busy worker looks for new events after this many turns of its tasks. tokio's 61 would cut a wave
-/// of requests into parts, and each part makes a write of its own to the store.
-const TURNS: u32 = 500;
-
 thread_local! {
     static INDEX: Cell<usize> = const { Cell::new(0) };
 }
@@ -122,7 +118,8 @@ impl Drop for Threads {
 
 /// Runs an event loop on this thread until `work` ends.
 pub fn run<T>(work: impl Future<Output = T>) -> io::Result<T> {
-    let runtime = Builder::new_current_thread().event_interval(TURNS).enable_all().build()?;
+    // A longer `event_interval` saves a little, but lets a closed upstream connection look open for longer.
+    let runtime = Builder::new_current_thread().enable_all().build()?;
     let output = runtime.block_on(work);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_timeout(Duration::from_millis(100));

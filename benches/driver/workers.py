@@ -24,7 +24,7 @@ def run(pairing: Pairing, workloads: Sequence[Workload]) -> None:
     pairs = pairing.scenarios(apart, two, workloads)
     pairing.print("Two workers against two processes", "Processes", "Workers", pairs)
     paragraph(
-        "Processes of one worker each share nothing, and crowd the cores as two workers do. "
+        "Processes of one worker each share no memory, and crowd the cores as two workers do. "
         "So this is what it costs to be in one process, without what the machine adds."
     )
     print_verdict(pairs, CPU_TARGET)

@@ -286,7 +286,7 @@ impl<'a, V: FnMut(Value<'_>)> Parser<'a, V> {
 /// for `memchr` to pay, so this looks at eight bytes at a time.
 fn plain_length(text: &[u8]) -> usize {
     let all = |byte: u8| u64::from_le_bytes([byte; 8]);
-    // Sets the top bit of the first byte that is below `limit`, and of none before it.
+    // Its lowest set bit is in the first byte that is below `limit`. Higher bits mean nothing.
     let below = |word: u64, limit: u8| word.wrapping_sub(all(limit)) & !word & all(0x80);
     let mut length = 0;
     for word in text.as_chunks().0.iter().copied().map(u64::from_le_bytes) {
