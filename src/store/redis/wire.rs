@@ -45,15 +45,8 @@ impl Batch {
     }
 
     fn header(&mut self, kind: u8, length: usize) {
-        let digit = |value: usize| b'0' + (value % 10) as u8;
-        match length {
-            0..10 => self.bytes.extend_from_slice(&[kind, digit(length)]),
-            10..100 => self.bytes.extend_from_slice(&[kind, digit(length / 10), digit(length)]),
-            _ => {
-                self.bytes.push(kind);
-                self.bytes.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
-            }
-        }
+        self.bytes.push(kind);
+        self.bytes.extend(itoa::Buffer::new().format(length).bytes());
         self.bytes.extend_from_slice(b"\r\n");
     }
 }
