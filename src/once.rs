@@ -19,6 +19,7 @@ mod result;
 mod show;
 mod stored;
 mod tape;
+mod verdict;
 mod watch;
 
 use std::{
@@ -36,14 +37,14 @@ use tokio_util::sync::CancellationToken;
 use self::{
     attend::{Attendance, Attended},
     call::{Call, End, Limits},
-    client::{Asking, Client, Keyed, Replay, Served},
-    flight::{Flight, Flights, Own},
+    client::{Asking, Client, Keyed, Served},
+    flight::{Flight, Flights},
     lease::Lease,
     owned::Owned,
     relay::Relay,
     resolve::Receipted,
-    stored::problem_of,
-    watch::{Running, Watch, Watches},
+    verdict::{Judge, Verdict, limited, tickets},
+    watch::{Watch, Watches},
 };
 use crate::{
     limits::quotas::Quotas,
@@ -53,20 +54,15 @@ use crate::{
         identity::Identity,
         problem::Problem,
         result::Preferences,
-        route::{OnStoreError, OnUnknown, Policy},
+        route::{OnStoreError, Policy},
     },
     receipts::{ledger::Ledger, ticket::Ticket},
-    record::{
-        Note, Record, State, Tickets, Token,
-        decide::{self, Leases},
-        particulars::{Particulars, Timing},
-    },
+    record::{State, Tickets, Token, particulars::Particulars},
     store::{
-        Claimed, Store,
-        backend::{Backend, Error},
+        Store,
+        backend::Backend,
         backlog::Pending,
-        claim::{Claim, Settlement, Terms},
-        health::Health,
+        claim::{Claim, Settlement},
         unseen::Unseen,
     },
     telemetry::{
@@ -74,7 +70,6 @@ use crate::{
         routes::ActiveRoute,
         series::{Outcome, Settled},
         suspects::Suspects,
-        throttle::throttled,
     },
     upstream::origin::Origin,
     workers::boxed,
@@ -88,18 +83,6 @@ pub struct Once<B> {
     suspects: Arc<Suspects>,
     limits: Limits,
     draining: CancellationToken,
-}
-
-/// What came of asking for the claim.
-enum Verdict<'a> {
-    Run(Box<Claim>, Flight<'a>),
-    Serve(Result<Served, Problem>),
-    /// As for [`Attendance::attend`].
-    Busy(Option<Running>, Option<Timing>),
-    /// With the request's own claim, if that has to be withdrawn.
-    Refuse(Problem, Option<Pending<'a>>),
-    /// The store could not be asked, so nothing is known of the key.
-    Unchecked(Option<Pending<'a>>),
 }
 
 impl<B: Backend> Once<B> {
@@ -125,7 +108,8 @@ impl<B: Backend> Once<B> {
     /// run to its end, whether or not the client is still there.
     pub async fn run(&self, mut keyed: Box<Keyed>, origin: &impl Origin, mut client: Client) {
         let on_store_error = keyed.route.policy.on_store_error;
-        let mut verdict = boxed(|| self.claim(&mut keyed)).await;
+        let judge = self.judge();
+        let mut verdict = boxed(|| judge.claim(&mut keyed)).await;
         if matches!(verdict, Verdict::Busy(..)) && keyed.route.policy.has_watchers() {
             verdict = Box::pin(self.wait(verdict, &mut keyed, &mut client)).await;
         }
@@ -328,135 +312,6 @@ impl<B: Backend> Once<B> {
         }
     }
 
-    async fn claim(&self, keyed: &mut Keyed) -> Verdict<'_> {
-        let Keyed { request, identity, route, particulars, ledger, .. } = keyed;
-        if let Some(own) = self.flights.find(&identity.id)
-            && let Some(verdict) = Box::pin(self.duplicate(own, route, identity)).await
-        {
-            return verdict;
-        }
-        let (Identity { id, fingerprint, .. }, Policy { lease, retention, .. }) =
-            (&*identity, &route.policy);
-        let (method, path) =
-            (request.method().as_str().as_bytes(), request.uri().path().as_bytes());
-        let health = self.store.backend.health(id);
-        let leases = if health.failed_within(*lease) { Leases::InDoubt } else { Leases::Trusted };
-        let terms = Terms {
-            id: *id,
-            fingerprint: *fingerprint,
-            reading: identity.reading,
-            note: Note { key: identity.key.as_bytes(), method, path },
-            particulars: particulars.as_deref(),
-            lease: *lease,
-            retention: *retention,
-            takeover: decide::takeover(&route.policy, leases),
-            may_be_held: route.policy.on_unknown == OnUnknown::Hold && !id.observed,
-            tickets: tickets(route, ledger.as_deref()),
-        };
-        let claimed = match route
-            .policy
-            .quota
-            .as_ref()
-            .map_or(Ok(()), |quota| self.quotas.check(quota, identity, true))
-        {
-            Ok(()) => self.store.claim(&terms, &health).await,
-            Err(problem) => match Box::pin(self.claim_over_quota(&terms, &health)).await {
-                Some(claimed) => claimed,
-                None => return Verdict::Refuse(limited(route, identity, problem), None),
-            },
-        };
-        match claimed {
-            Claimed::Won(claim) => {
-                let is_first = claim.attempt() == 1
-                    && particulars.as_ref().is_none_or(|kept| !kept.began_anew);
-                let call = Running { id: *id, token: claim.term().token, is_first };
-                let (guard, timing) =
-                    particulars.as_ref().map(|kept| (kept.guard, kept.timing)).unwrap_or_default();
-                let watch =
-                    route.policy.has_watchers().then(|| self.watches.join(call, route, true));
-                match self.flights.enter(
-                    Own { call, fingerprint: *fingerprint, guard, timing, unwritten: None },
-                    watch,
-                ) {
-                    Some(flight) => Verdict::Run(claim, flight),
-                    // Two requests asked at once, and the store forgot the first one's claim.
-                    None => Verdict::Refuse(
-                        Problem::InProgress,
-                        Some(self.store.withdrawal(*id, claim.term().token)),
-                    ),
-                }
-            }
-            Claimed::Found(record) => {
-                if identity.adopt(record.fingerprint, record.token.reading()) {
-                    return Box::pin(self.claim(keyed)).await;
-                }
-                match decide::on_found(&route.policy, leases, identity.fingerprint, &record) {
-                    Ok(()) => Verdict::Serve(self.replay(route, identity, record).await),
-                    Err(Problem::InProgress) => {
-                        let call = Running::of(identity.id, &record);
-                        Verdict::Busy(
-                            (record.state() == Some(State::Running)).then_some(call),
-                            Particulars::glance(&record).timing,
-                        )
-                    }
-                    Err(problem) => {
-                        if problem == Problem::OutcomeUnknown && !identity.id.observed {
-                            self.store.backend.list(&identity.id, record.token, true);
-                        }
-                        Verdict::Refuse(problem, None)
-                    }
-                }
-            }
-            Claimed::Failed(Error::NotApplied(_) | Error::InDoubt(_), withdrawal) => {
-                Verdict::Unchecked(withdrawal)
-            }
-            Claimed::Failed(error, withdrawal) => Verdict::Refuse(problem_of(&error), withdrawal),
-        }
-    }
-
-    /// Only a key that is new is refused unclaimed. All that has a record goes on as usual.
-    async fn claim_over_quota(&self, terms: &Terms<'_>, health: &Health) -> Option<Claimed<'_>> {
-        match self.store.read(&terms.id).await {
-            Ok(Some(record)) if record.state() == Some(State::Unknown) => {
-                Some(self.store.claim(terms, health).await)
-            }
-            Ok(record) => record.filter(|record| record.state().is_some()).map(Claimed::Found),
-            Err(error @ Error::Unreadable(_)) => Some(Claimed::Failed(error, None)),
-            Err(_) => None,
-        }
-    }
-
-    /// A request for a record whose call this process owns never claims it, whatever the store says
-    /// or forgets. The store is still asked, since another attempt may have finished first. `None`
-    /// if an operator has released the call.
-    async fn duplicate(
-        &self,
-        own: Own,
-        route: &ActiveRoute,
-        identity: &mut Identity,
-    ) -> Option<Verdict<'_>> {
-        identity.adopt(own.fingerprint, own.call.token.reading());
-        let Identity { id, fingerprint, .. } = &*identity;
-        let found = self.store.read(id).await;
-        Some(Verdict::Serve(match (found, own.unwritten) {
-            (Ok(Some(record)), _) if record.state() == Some(State::Done) => {
-                self.replay(route, identity, record).await
-            }
-            (Ok(Some(record)), _) if record.withdrawn.contains(&own.call.token) => {
-                self.flights.detach(id, own.call.token);
-                return None;
-            }
-            _ if own.fingerprint != *fingerprint => Err(Problem::KeyReused),
-            (_, Some(answer)) => {
-                Ok(Served::Replay(Replay { answer: *answer, is_first: own.call.is_first }))
-            }
-            (Err(error), None) if route.policy.on_store_error == OnStoreError::Reject => {
-                Err(problem_of(&error))
-            }
-            (_, None) => return Some(Verdict::Busy(Some(own.call), own.timing)),
-        }))
-    }
-
     /// Holds a duplicate for up to `wait`, and acts on the first change.
     async fn wait<'a>(
         &'a self,
@@ -477,7 +332,7 @@ impl<B: Backend> Once<B> {
                     Verdict::Refuse(followed.err().unwrap_or(Problem::InProgress), None)
                 }
                 Attended::GaveUp => break,
-                Attended::AskAgain => match self.claim(keyed).await {
+                Attended::AskAgain => match self.judge().claim(keyed).await {
                     // It is known by now that the call is running.
                     Verdict::Unchecked(withdrawal) => {
                         Verdict::Refuse(Problem::StoreUnavailable, withdrawal)
@@ -487,6 +342,11 @@ impl<B: Backend> Once<B> {
             };
         }
         verdict
+    }
+
+    fn judge(&self) -> Judge<'_, B> {
+        let Self { store, flights, watches, quotas, suspects, .. } = self;
+        Judge { store, flights, watches, quotas, suspects }
     }
 
     fn attendance(&self, route: &Arc<ActiveRoute>, wait: Duration) -> Attendance<'_, B> {
@@ -500,19 +360,6 @@ impl<B: Backend> Once<B> {
             until: Instant::now() + wait,
             pause: Duration::ZERO,
         }
-    }
-
-    async fn replay(
-        &self,
-        route: &ActiveRoute,
-        identity: &Identity,
-        record: Record,
-    ) -> Result<Served, Problem> {
-        if record.fingerprint != identity.fingerprint {
-            return Err(Problem::KeyReused);
-        }
-        self.suspects.on_replay(route, identity, &record);
-        stored::open(&self.store, route, &identity.id, record).await
     }
 
     /// The client hears of the end after the store has, unless the store is overdue.
@@ -539,7 +386,7 @@ impl<B: Backend> Once<B> {
         }
         let result = match Box::pin(self.store.read(&identity.id)).await {
             Ok(Some(record)) if record.state() == Some(State::Done) => {
-                Box::pin(self.replay(route, identity, record)).await
+                Box::pin(self.judge().replay(route, identity, record)).await
             }
             Ok(Some(record))
                 if record.state().is_some() && record.fingerprint != identity.fingerprint =>
@@ -550,30 +397,6 @@ impl<B: Backend> Once<B> {
         };
         client.respond(result);
     }
-}
-
-/// For an attempt that begins now, if its route has receipts.
-fn tickets(route: &ActiveRoute, ledger: Option<&dyn Ledger>) -> Option<Tickets> {
-    Some(Ticket::summary(ledger?.now(), route.policy.receipt_retention()))
-}
-
-/// Counts a refusal for a quota, and says who it was.
-fn limited(route: &ActiveRoute, identity: &Identity, problem: Problem) -> Problem {
-    if let Problem::QuotaExceeded { quota, .. } = problem {
-        route.over_quota(quota);
-        let caller = identity
-            .caller_label()
-            .map_or_else(|| hex::encode(&identity.caller.digest[..8]), Into::into);
-        throttled!(
-            warn,
-            service = route.service.as_deref(),
-            route = route.name,
-            caller,
-            quota,
-            "a caller is over its quota"
-        );
-    }
-    problem
 }
 
 /// For the settings about long calls, before a call is sent.
